@@ -1,0 +1,22 @@
+"""The error that stands for a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TercetError(Exception):
+    """Something the user can put right. The message says what was found, what was expected and what to do."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message, cutting a long list short."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word or, failing that, the choices."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listing(choices, 20)}."

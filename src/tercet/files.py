@@ -1,0 +1,121 @@
+"""Reading text, JSON and YAML with clear errors, and writing files whole or not at all."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tercet.errors import TercetError
+
+PathLike = str | os.PathLike[str]
+MAX_TEXT_BYTES = 2**30
+_PARTIAL = ".partial-"
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise TercetError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise TercetError(f"{path}: a text file may hold at most 1 GiB. Split it by video.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise TercetError(f"{path}: expected UTF-8 text. Save it again as UTF-8 (in Excel: 'CSV UTF-8').") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise TercetError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+
+
+def read_yaml(path: Path, *, as_text: bool = False) -> Any:
+    """With `as_text`, every value stays a string, so that a video named 010 is not read as 8."""
+    try:
+        return yaml.load(read_text(path), yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        raise TercetError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
+
+
+def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read one of Tercet's own JSON files, refusing another kind of file or one from a later Tercet."""
+    content = read_json(path)
+    if not isinstance(content, dict) or content.get("format") != kind or not isinstance(content.get("version"), int):
+        raise TercetError(f'{path}: expected an object with "format": "{kind}" and a version.')
+    if content["version"] > version:
+        raise TercetError(
+            f"{path}: has format version {content['version']}, and this Tercet reads up to {version}. Upgrade Tercet."
+        )
+    return content
+
+
+def children(folder: Path) -> list[Path]:
+    """A folder's entries in name order, without hidden files and editors' lock files."""
+    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith((".", "~$", "__MACOSX"))]  # noqa: PTH208
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The entry with the first of these names that exists, in any letter case."""
+    entries = {entry.name.casefold(): entry for entry in children(folder)} if folder.is_dir() else {}
+    return next((entries[name.casefold()] for name in names if name.casefold() in entries), None)
+
+
+def require_empty(folder: Path) -> None:
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise TercetError(f"{folder}: already exists and is not empty. Choose another folder, or delete it.")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_partial(folder: Path) -> None:
+    """Delete what killed writers left behind. The caller holds the folder's lock."""
+    for leftover in folder.glob(f"{_PARTIAL}*"):
+        remove(leftover)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at. It takes the place of `path` only if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield partial
+        if partial.is_dir():
+            remove(path)
+        else:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+
+def digest(*parts: object) -> str:
+    """A short, stable hash of bytes and of anything that JSON can hold."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:24]

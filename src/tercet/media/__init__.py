@@ -1,0 +1,1 @@
+"""Video files, streams and frame folders as timed frames."""

@@ -1,0 +1,149 @@
+"""Class names, and how a triplet maps to its parts."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tercet.errors import TercetError, listing
+
+PARTS = ("instrument", "verb", "target")
+COMPONENTS = ("i", "v", "t", "iv", "it", "ivt")
+MAX_CLASSES = 10_000
+HEAD_SHARE = 0.11
+"""A class in more than this share of the training frames is a head class: 10,000 of CholecT45's 90,489."""
+
+
+def null_name(part: str) -> str:
+    """What stands in a triplet for a part that is absent, such as the target of an idle instrument."""
+    return f"null_{part}"
+
+
+@dataclass(frozen=True)
+class Component:
+    """The classes of a part or a pair of parts, and the one that each triplet belongs to."""
+
+    names: tuple[str, ...]
+    of_triplet: np.ndarray
+
+    def project(self, values: np.ndarray) -> np.ndarray:
+        """[frames, triplets] → [frames, classes]: the maximum over each class's triplets."""
+        order = np.argsort(self.of_triplet, kind="stable")
+        starts = np.searchsorted(self.of_triplet[order], np.arange(len(self.names)))
+        return np.maximum.reduceat(values[:, order], starts, axis=1)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The triplets that a dataset labels or a model scores. `parts` says which of the three they have."""
+
+    triplets: tuple[tuple[str, ...], ...]
+    parts: tuple[str, ...] = PARTS
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.triplets) <= MAX_CLASSES:
+            raise TercetError(f"A vocabulary holds 1 to {MAX_CLASSES:,} classes; this one has {len(self.triplets):,}.")
+        if wrong := ["/".join(triplet) for triplet in self.triplets if len(triplet) != len(self.parts)]:
+            raise TercetError(f"Expected classes named {'/'.join(self.parts)}; found {listing(wrong, 3)}.")
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise TercetError(f"The vocabulary lists {listing(repeated)} twice. Keep one of each.")
+
+    @classmethod
+    def of(cls, triplets: Iterable[Sequence[str]], parts: Sequence[str] = PARTS) -> "Vocabulary":
+        return cls(tuple(tuple(triplet) for triplet in triplets), tuple(parts))
+
+    def __len__(self) -> int:
+        return len(self.triplets)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple("/".join(triplet) for triplet in self.triplets)
+
+    @cached_property
+    def components(self) -> dict[str, Component]:
+        """Those of i, v, t, iv, it and ivt that these parts allow. `ivt` is always the whole class."""
+        initials = [part[0] for part in self.parts]
+        found = {}
+        for key in COMPONENTS:
+            letters = initials if key == "ivt" else list(key)
+            if set(letters) <= set(initials):
+                names = ["/".join(triplet[initials.index(letter)] for letter in letters) for triplet in self.triplets]
+                index = {name: number for number, name in enumerate(dict.fromkeys(names))}
+                found[key] = Component(tuple(index), np.array([index[name] for name in names]))
+        return found
+
+    def part(self, part: str) -> Component:
+        return self.components[part[0]]
+
+    @cached_property
+    def is_null(self) -> np.ndarray:
+        """Which triplets stand for an instrument that is in view and does nothing."""
+        return np.array([null_name("verb") in triplet and null_name("target") in triplet for triplet in self.triplets])
+
+    def to_json(self) -> dict[str, object]:
+        return {"parts": list(self.parts), "triplets": [list(triplet) for triplet in self.triplets]}
+
+
+_CHOLEC_TARGETS = {
+    "grasper": {
+        "dissect": "cystic_plate gallbladder omentum",
+        "grasp": "cystic_artery cystic_duct cystic_pedicle cystic_plate gallbladder gut liver omentum peritoneum "
+        "specimen_bag",
+        "pack": "gallbladder",
+        "retract": "cystic_duct cystic_pedicle cystic_plate gallbladder gut liver omentum peritoneum",
+    },
+    "bipolar": {
+        "coagulate": "abdominal_wall_cavity blood_vessel cystic_artery cystic_duct cystic_pedicle cystic_plate "
+        "gallbladder liver omentum peritoneum",
+        "dissect": "adhesion cystic_artery cystic_duct cystic_plate gallbladder omentum",
+        "grasp": "cystic_plate liver specimen_bag",
+        "retract": "cystic_duct cystic_pedicle gallbladder liver omentum",
+    },
+    "hook": {
+        "coagulate": "blood_vessel cystic_artery cystic_duct cystic_pedicle cystic_plate gallbladder liver omentum",
+        "cut": "blood_vessel peritoneum",
+        "dissect": "blood_vessel cystic_artery cystic_duct cystic_plate gallbladder omentum peritoneum",
+        "retract": "gallbladder liver",
+    },
+    "scissors": {
+        "coagulate": "omentum",
+        "cut": "adhesion blood_vessel cystic_artery cystic_duct cystic_plate liver omentum peritoneum",
+        "dissect": "cystic_plate gallbladder omentum",
+    },
+    "clipper": {"clip": "blood_vessel cystic_artery cystic_duct cystic_pedicle cystic_plate"},
+    "irrigator": {
+        "aspirate": "fluid",
+        "dissect": "cystic_duct cystic_pedicle cystic_plate gallbladder omentum",
+        "irrigate": "abdominal_wall_cavity cystic_pedicle liver",
+        "retract": "gallbladder liver omentum",
+    },
+}
+
+CHOLEC = Vocabulary.of(
+    [
+        (instrument, verb, target)
+        for instrument, verbs in _CHOLEC_TARGETS.items()
+        for verb, targets in verbs.items()
+        for target in targets.split()
+    ]
+    + [(instrument, null_name("verb"), null_name("target")) for instrument in _CHOLEC_TARGETS]
+)
+"""The 100 triplets of CholecT45 and CholecT50, in their official order."""
+
+CHOLEC_PART_ORDER = {
+    "instrument": tuple(_CHOLEC_TARGETS),
+    "verb": ("grasp", "retract", "dissect", "coagulate", "clip", "cut", "aspirate", "irrigate", "pack", "null_verb"),
+    "target": (
+        *("gallbladder", "cystic_plate", "cystic_duct", "cystic_artery", "cystic_pedicle", "blood_vessel", "fluid"),
+        *("abdominal_wall_cavity", "liver", "adhesion", "omentum", "peritoneum", "gut", "specimen_bag", "null_target"),
+    ),
+}
+"""The official numbering of the parts, which other tools' weights follow."""
+
+CHOLEC_PHASES = (
+    *("preparation", "carlot-triangle-dissection", "clipping-and-cutting", "gallbladder-dissection"),
+    *("gallbladder-packaging", "cleaning-and-coagulation", "gallbladder-extraction"),
+)
+"""Spelled as in CholecT50's label files."""

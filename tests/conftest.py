@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import TINY, write_frames_dataset
+
+import tercet
+
+SHARED = Path(os.environ.get("TERCET_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TERCET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real():
+    if not SHARED.is_dir():
+        pytest.skip("the real data is not here; TERCET_TEST_DATA names its folder")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def frames_data(tmp_path_factory):
+    """Six videos of 24 tiny frames, in CholecT50's layout."""
+    return write_frames_dataset(tmp_path_factory.mktemp("frames") / "data")
+
+
+@pytest.fixture(scope="session")
+def video_data(tmp_path_factory):
+    """Three synthetic MP4 files of 24 s."""
+    return tercet.make_synthetic(tmp_path_factory.mktemp("videos") / "data", videos=3, seconds=24)
+
+
+@pytest.fixture(scope="session")
+def models(video_data, tmp_path_factory):
+    """A small trained model of each kind, made when it is first asked for."""
+    root = tmp_path_factory.mktemp("models")
+    tcn = {"kind": "tcn", "stages": 2, "layers": 3, "width": 16, "epochs": 3, "optimizer": {"lr": 0.01}}
+    temporal = {
+        "frame": None,
+        "offline": tcn,
+        "tcn": tcn | {"causal": True},
+        "decoder": {"kind": "decoder", "layers": 2, "epochs": 3, "batch_size": 16, "optimizer": {"lr": 0.003}},
+    }
+
+    class Models(dict):
+        def __missing__(self, kind):
+            changes = TINY | {"temporal": temporal[kind]}
+            self[kind] = tercet.train(video_data, root / kind, set=changes, stage_folder=root / "stages").model
+            return self[kind]
+
+    return Models()

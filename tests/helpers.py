@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image
+
+from tercet.media.sources import VideoFile
+from tercet.predictions.card import Card
+from tercet.predictions.folder import PredictionWriter
+from tercet.predictions.scores import Scores
+from tercet.vocabulary import Vocabulary
+
+TINY = {"backbone": "test_resnet", "weights": "none", "image_size": 32, "epochs": 2, "batch_size": 8, "freeze": 0}
+SMALL = Vocabulary.of(
+    [
+        ("grasper", "retract", "liver"),
+        ("grasper", "grasp", "duct"),
+        ("hook", "cut", "duct"),
+        ("hook", "cut", "liver"),
+        ("hook", "null_verb", "null_target"),
+    ]
+)
+
+
+def command(*arguments, check=True):
+    done = subprocess.run(
+        [sys.executable, "-m", "tercet", *map(str, arguments)], capture_output=True, text=True, input=""
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def write_labels(root, name, frames, labels, vocabulary=SMALL):
+    rows = {
+        str(frame): [[int(column)] + [-1] * 13 + [int(frame) % 2] for column in np.flatnonzero(row).tolist() or [-1]]
+        for frame, row in zip(frames, labels, strict=True)
+    }
+    triplets = {str(number): ",".join(triplet) for number, triplet in enumerate(vocabulary.triplets)}
+    categories = {"triplet": triplets, "phase": {"0": "early", "1": "late"}}
+    (root / "labels").mkdir(parents=True, exist_ok=True)
+    (root / "labels" / f"{name}.json").write_text(json.dumps({"fps": 1, "categories": categories, "annotations": rows}))
+
+
+def write_frames_dataset(root, videos=6, length=24, seed=0):
+    """Each class lights up a stripe of its own. Frame ids have a gap."""
+    random = np.random.default_rng(seed)
+    for number in range(videos):
+        name, frames = f"case{number}", np.arange(length) + 60 * (np.arange(length) >= length // 2)
+        labels = random.random((length, len(SMALL))) < [0.5, 0.3, 0.1, 0.08, 0.08]
+        write_labels(root, name, frames, labels)
+        (root / "videos" / name).mkdir(parents=True)
+        for frame, row in zip(frames, labels, strict=True):
+            pixels = random.integers(30, 90, (30, 40, 3), np.uint8)
+            for column in np.flatnonzero(row):
+                pixels[6 * column : 6 * column + 6, :, column % 3] += 100 + 10 * int(column)
+            Image.fromarray(pixels).save(root / "videos" / name / f"{frame:06}.png")
+    return root
+
+
+def write_video(path, times, levels=None, *, pixels="yuv420p", codec="libx264", size=(64, 48), options=None, rate=25):
+    """A video whose frame n is at times[n] and is a flat grey of levels[n], or the array given there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, rate=rate, options=options or {"crf": "8", "preset": "ultrafast"})
+        stream.width, stream.height, stream.pix_fmt = *size, pixels
+        stream.time_base = stream.codec_context.time_base = base = Fraction(1, 30_000)
+        for number, time in enumerate(times):
+            level = 128 if levels is None else levels[number]
+            frame = av.VideoFrame.from_ndarray(np.full((size[1], size[0], 3), level, np.uint8), format="rgb24")
+            frame.pts, frame.time_base = round(time / base), base
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def write_predictions(folder, tables, vocabulary=SMALL, sources=None, **card):
+    """A predictions folder as a model would write it. `tables` maps each video to (frames, probabilities)."""
+    writer = PredictionWriter(folder, Card(id="made-up", vocabulary=vocabulary, fps=1, **card), 1)
+    for name, (frames, probabilities) in tables.items():
+        path = (sources or {}).get(name, folder.parent / "not-videos" / f"{name}.mp4")
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(name)
+        frames = np.asarray(frames)
+        writer.add(Scores(name, frames, np.asarray(probabilities), frames / 1, vocabulary.names), VideoFile(path))
+    return folder
+
+
+def weights_of(model):
+    return (model / "weights.safetensors").read_bytes()
