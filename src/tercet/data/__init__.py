@@ -1,0 +1,1 @@
+"""Label formats, splits, checks and the decoded-frame cache."""

@@ -1,0 +1,133 @@
+"""The frame cache: each video's labelled frames, decoded and resized once, in a memory-mapped uint8 file."""
+
+import hashlib
+import mmap
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+
+from tercet.console import progress
+from tercet.data.dataset import Video
+from tercet.errors import TercetError
+from tercet.files import atomic, digest, read_json, remove, remove_partial, write_json
+from tercet.media.images import resize
+
+_VERSION = 1
+_PIXELS = "frames.u8"
+_ENTRY = "entry.json"
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("TERCET_CACHE") or platformdirs.user_cache_dir("tercet"))
+
+
+def private_folder(name: str) -> Path:
+    """A folder of the cache that only its owner can enter: it may hold patients' images."""
+    folder = cache_root() / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
+@dataclass(frozen=True)
+class CachedVideo:
+    video: Video
+    path: Path
+    size: int
+    content: str
+    """A hash of the pixels, the same wherever and whenever they were decoded."""
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, size, size, 3]. The map lasts for this call only, so the process never holds the whole file."""
+        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            return np.frombuffer(mapped, np.uint8).reshape(-1, self.size, self.size, 3)[rows]
+
+
+class Frames:
+    """The cached frames of several videos, as one run of rows."""
+
+    def __init__(self, cached: Sequence[CachedVideo]) -> None:
+        self.cached = tuple(cached)
+        self.videos = tuple(each.video for each in cached)
+        self.starts = np.cumsum([0] + [len(video.frames) for video in self.videos])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
+        size = self.cached[0].size
+        images = np.empty((len(rows), size, size, 3), np.uint8)
+        for owner in np.unique(owners):
+            images[owners == owner] = self.cached[owner].read(rows[owners == owner] - self.starts[owner])
+        return images
+
+    def per_video(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, self.starts[1:-1])
+
+
+def cache_frames(videos: Sequence[Video], fps: float, size: int) -> Frames:
+    """Decode whatever is not in the cache yet, or has changed since it was put there."""
+    with progress("Decoding frames", sum(len(video.frames) for video in videos)) as advance:
+        return Frames([_cache_video(video, fps, size, advance) for video in videos])
+
+
+def _cache_video(video: Video, fps: float, size: int, advance: Callable[[int], None]) -> CachedVideo:
+    source = video.source
+    assert source is not None, "check refuses to train on a video without frames"
+    location = str(source.path.resolve())
+    folder = private_folder("frames") / digest(_VERSION, location, fps, size, video.frames.tobytes())
+    folder.mkdir(mode=0o700, exist_ok=True)
+    pixels, needed = folder / _PIXELS, len(video.frames) * size * size * 3
+    with FileLock(folder / "lock"):
+        stamp = source.stamp()
+        entry = read_json(folder / _ENTRY) if (folder / _ENTRY).exists() else {}
+        if entry.get("stamp") == stamp and pixels.exists() and pixels.stat().st_size == needed:
+            advance(len(video.frames))
+            return CachedVideo(video, pixels, size, entry["content"])
+        remove(folder / _ENTRY)
+        remove_partial(folder)
+        if needed > shutil.disk_usage(folder).free:
+            raise TercetError(
+                f"{folder.parent}: no room for the {needed / 1e9:.1f} GB of {video.name}'s frames. "
+                "Run `tercet cache --clear`, or set TERCET_CACHE to a folder on a larger disk."
+            )
+        hasher = hashlib.sha256()
+        with atomic(pixels) as target, open(target, "wb", opener=partial(os.open, mode=0o600)) as file:
+            for _, image in source.read(fps, partial(resize, size=size), video.frames.tolist()):
+                file.write(image.data)
+                hasher.update(image.data)
+                advance(1)
+        entry = {"source": location, "frames": len(video.frames), "size": size, "content": hasher.hexdigest()}
+        write_json(folder / _ENTRY, entry | {"stamp": stamp})
+        return CachedVideo(video, pixels, size, hasher.hexdigest())
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    source: str
+    frames: int
+    size: int
+    bytes: int
+
+
+def cache(*, clear: bool = False) -> list[CacheEntry]:
+    """List the cached videos. With `clear`, also delete them, and any compiled code."""
+    entries = []
+    for path in sorted((cache_root() / "frames").glob(f"*/{_ENTRY}")):
+        entry = read_json(path)
+        used = sum(file.stat().st_size for file in path.parent.iterdir())
+        entries.append(CacheEntry(entry["source"], entry["frames"], entry["size"], used))
+    if clear:
+        # TERCET_CACHE may point at a folder that holds other things: delete only what Tercet names.
+        for folder in (cache_root() / "frames").glob("[0-9a-f]" * len(digest())):
+            remove(folder)
+        remove(cache_root() / "tercet-compiled")
+    return entries

@@ -1,0 +1,118 @@
+"""What a dataset holds, and everything that is wrong with it."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tercet.data.dataset import Dataset, Problem, Video, class_counts, refuse
+from tercet.data.load import load_dataset
+from tercet.errors import TercetError, listing
+from tercet.files import PathLike
+from tercet.media.sources import FrameFolder
+
+
+@dataclass(frozen=True)
+class Checked:
+    dataset: Dataset
+    problems: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        return all(problem.level == "warning" for problem in self.problems)
+
+    def require_trainable(self) -> None:
+        refuse(self.dataset.root, [problem for problem in self.problems if problem.level != "warning"])
+        if not any(video.source for video in self.dataset.videos):
+            raise TercetError(
+                f"{self.dataset.root}: has labels but no frames or videos, so there is nothing to train on."
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        data = self.dataset
+        counts = class_counts(data.videos).tolist() if data.videos else [0] * len(data.vocabulary)
+        return {
+            "ok": self.ok,
+            "format": data.format,
+            "fps": data.fps,
+            "frames": sum(len(video.frames) for video in data.videos),
+            "videos": [
+                {
+                    "name": video.name,
+                    "frames": len(video.frames),
+                    "frames_with_action": int(video.labels.any(axis=1).sum()),
+                    "source": str(video.source.path) if video.source else None,
+                }
+                for video in data.videos
+            ],
+            "classes": dict(zip(data.vocabulary.names, counts, strict=True)),
+            "problems": [asdict(problem) for problem in self.problems],
+        }
+
+
+def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
+    """Read a dataset and collect all its problems at once."""
+    dataset = load_dataset(data, fps)
+    problems = list(dataset.problems)
+    if any(video.source for video in dataset.videos):
+        for video in dataset.videos:
+            problems += _frame_problems(video, dataset.fps)
+        problems += _copies(dataset)
+    elif dataset.videos:
+        problems.append(Problem("warning", "Labels only: these can score predictions, but cannot train a model."))
+    if dataset.videos and not class_counts(dataset.videos).any():
+        problems.append(Problem("obstacle", "No labelled frame has an action."))
+    return Checked(dataset, problems)
+
+
+def _frame_problems(video: Video, fps: float) -> list[Problem]:
+    source = video.source
+    if source is None:
+        return [Problem("obstacle", f"{video.name}: has labels but no frames. Add them, or remove its labels.")]
+    problems = []
+    if isinstance(source, FrameFolder):
+        present = source.frame_ids(fps)
+        if len(missing := np.setdiff1d(video.frames, present)):
+            message = f"{source.path}: {len(missing)} labelled frames have no image ({listing(missing)}). Add them."
+            problems.append(Problem("obstacle", message))
+        labelled = [source.files[number] for number in np.intersect1d(video.frames, present).tolist()]
+        if broken := [name for name in labelled if not _opens(source.path / name)]:
+            problems.append(Problem("obstacle", f"{source.path}: cannot open {listing(broken)}. Replace them."))
+        if unlabelled := len(present) - len(labelled):
+            problems.append(Problem("warning", f"{source.path}: {unlabelled} images have no label and are not used."))
+        if source.strays:
+            message = f"{source.path}: not named by a frame id, so not used: {listing(source.strays)}."
+            problems.append(Problem("warning", message))
+        return problems
+    try:
+        length = source.duration
+    except TercetError as error:
+        return [Problem("obstacle", str(error))]
+    if video.frames[-1] / fps >= length:
+        message = f"{source.path}: ends at {length:.1f} s, before its last labelled frame, {video.frames[-1]}."
+        problems.append(Problem("obstacle", message))
+    return problems
+
+
+def _opens(path: Path) -> bool:
+    try:
+        Image.open(path).close()
+    except (OSError, Image.DecompressionBombError):
+        return False
+    return True
+
+
+def _copies(dataset: Dataset) -> list[Problem]:
+    """One video under two names could land on both sides of a split."""
+    alike = defaultdict(list)
+    for video in dataset.videos:
+        if video.source:
+            alike[video.source.fingerprint].append(f"{video.name} ({video.origin})" if video.origin else video.name)
+    return [
+        Problem("obstacle", f"{' and '.join(names)} are the same video. Keep one of them.")
+        for names in alike.values()
+        if len(names) > 1
+    ]

@@ -1,0 +1,136 @@
+"""Readers for the CholecT50 and CholecT45 layouts."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tercet.data.dataset import NO_PHASE, Dataset, Problem, Video
+from tercet.data.official import cholec_id, name_key
+from tercet.errors import TercetError, listing
+from tercet.files import child, children, read_json, read_text
+from tercet.media.sources import by_name, sources_in
+from tercet.tables import frame_ids, read_numbers
+from tercet.vocabulary import CHOLEC, Vocabulary
+
+_ROW_LENGTH = 15
+
+
+@dataclass(frozen=True)
+class _Header:
+    """What all of a dataset's label files must agree on."""
+
+    vocabulary: Vocabulary
+    fps: float = 1.0
+    phases: tuple[str, ...] = ()
+
+
+def label_files(folder: Path | None, suffix: str) -> list[Path]:
+    return [path for path in children(folder) if path.suffix.lower() == suffix] if folder and folder.is_dir() else []
+
+
+def read_cholect50(root: Path) -> Dataset:
+    return _assemble(root, "CholecT50", label_files(child(root, "labels"), ".json"), "videos", _read_json_labels)
+
+
+def read_cholect45(root: Path) -> Dataset:
+    names = child(root / "dict", "triplet.txt")
+    header = _Header(_read_dict(names) if names else CHOLEC)
+    files = label_files(child(root, "triplet"), ".txt")
+    return _assemble(root, "CholecT45", files, "data", lambda path: (header, _read_flags(path, header.vocabulary)))
+
+
+def _assemble(
+    root: Path, layout: str, files: list[Path], frames_in: str, read: Callable[[Path], tuple[_Header, Video]]
+) -> Dataset:
+    media = child(root, frames_in)
+    sources = {name_key(name): source for name, source in by_name(sources_in(media) if media else []).items()}
+    problems: list[Problem] = []
+    videos: dict[str, Video] = {}
+    first: tuple[_Header, Path] | None = None
+    for path in files:
+        try:
+            header, video = read(path)
+            first = first or (header, path)
+            if header != first[0]:
+                raise TercetError(f"{path}: its classes or fps differ from those of {first[1].name}. Make them agree.")
+            if (twin := videos.setdefault(name_key(video.name), video)) is not video:
+                raise TercetError(f"{path}: labels the same video as {twin.name}. Keep one of the two files.")
+        except TercetError as error:
+            problems.append(Problem("error", str(error)))
+            continue
+        video.source = sources.get(name_key(video.name))
+        video.official_id = cholec_id(video.name) if header.vocabulary == CHOLEC else None
+    if first is None:
+        raise TercetError("\n".join(problem.message for problem in problems))
+    labelled = {name_key(path.stem) for path in files}
+    if unlabelled := [source.name for key, source in sources.items() if key not in labelled]:
+        problems.append(Problem("warning", f"{listing(unlabelled)}: no label file, so left out."))
+    return Dataset(root, layout, first[0].vocabulary, first[0].fps, list(videos.values()), first[0].phases, problems)
+
+
+def _numbered(path: Path, names: dict[str, str]) -> list[str]:
+    by_id = {int(key): name for key, name in names.items()}
+    if sorted(by_id) != list(range(len(by_id))):
+        raise TercetError(f"{path}: expected class ids from 0 to {len(by_id) - 1}, with none missing.")
+    return [by_id[number].strip() for number in range(len(by_id))]
+
+
+def _vocabulary(path: Path, names: dict[str, str]) -> Vocabulary:
+    triplets = [[part.strip().lower() for part in re.split("[,;]", name)] for name in _numbered(path, names)]
+    try:
+        return Vocabulary.of(triplets)
+    except TercetError as error:
+        raise TercetError(f"{path}: {error}") from None
+
+
+def _read_dict(path: Path) -> Vocabulary:
+    return _vocabulary(path, dict(re.findall(r"^\s*(\d+)\s*:(.+)$", read_text(path), re.MULTILINE)))
+
+
+def _read_json_labels(path: Path) -> tuple[_Header, Video]:
+    content = read_json(path)
+    try:
+        categories, annotations = content["categories"], content["annotations"]
+        phases = tuple(_numbered(path, categories.get("phase", {})))
+        header = _Header(_vocabulary(path, categories["triplet"]), float(content.get("fps", 1)), phases)
+        frames = frame_ids(path, np.array([float(key) for key in annotations]))
+        owner = np.repeat(np.arange(len(frames)), [len(rows) for rows in annotations.values()])
+        rows = np.array([row for rows in annotations.values() for row in rows], float).reshape(len(owner), _ROW_LENGTH)
+    except KeyError as error:
+        raise TercetError(f"{path}: expected a CholecT50 label file, but it has no {error}.") from None
+    except (TypeError, ValueError, AttributeError):
+        raise TercetError(
+            f"{path}: expected `categories` (id → name) and `annotations` (frame id → rows of {_ROW_LENGTH} numbers)."
+        ) from None
+    if not len(frames) or not header.fps > 0:
+        raise TercetError(f"{path}: expected at least one labelled frame and an fps above 0.")
+    known = np.isin(rows[:, 0], np.arange(-1, len(header.vocabulary)))
+    if not known.all():
+        raise TercetError(
+            f"{path}: frame {frames[owner[~known][0]]} has triplet {rows[~known, 0][0]:g}; "
+            f"expected -1 or an id below {len(header.vocabulary)}."
+        )
+    labels = np.zeros((len(frames), len(header.vocabulary)), bool)
+    acting = rows[:, 0] >= 0
+    labels[owner[acting], rows[acting, 0].astype(int)] = True
+    phase = np.full(len(frames), NO_PHASE)
+    has_phase = np.isin(rows[:, -1], np.arange(len(phases)))
+    phase[owner[has_phase]] = rows[has_phase, -1]
+    order = np.argsort(frames)
+    return header, Video(path.stem, frames[order], labels[order], phases=phase[order] if phases else None)
+
+
+def _read_flags(path: Path, vocabulary: Vocabulary) -> Video:
+    _, grid = read_numbers(path)
+    if grid.shape[1] != len(vocabulary) + 1:
+        raise TercetError(
+            f"{path}: expected a frame id and {len(vocabulary)} flags a row; found {grid.shape[1]} values."
+        )
+    frames, flags = frame_ids(path, grid[:, 0]), grid[:, 1:]
+    if (wrong := ((flags != 0) & (flags != 1)).any(axis=1)).any():
+        raise TercetError(f"{path}: expected flags of 0 or 1; frame {frames[wrong][0]} has another value.")
+    order = np.argsort(frames)
+    return Video(path.stem, frames[order], flags[order] == 1)

@@ -1,0 +1,85 @@
+"""SARAS-ESAD: boxes of (verb, target) actions in prostatectomy, read as labels of whole frames."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from tercet.data.dataset import Dataset, Problem, Video
+from tercet.data.official import esad_id
+from tercet.errors import TercetError, listing
+from tercet.files import child, read_text
+from tercet.media.images import IMAGE_SUFFIXES
+from tercet.media.sources import FrameFolder
+from tercet.vocabulary import Vocabulary
+
+_FOLDERS = ("train", "val", "test", "test_labels")
+_FRAME = re.compile(r"([^.].*)_frame_(\d{1,12})", re.IGNORECASE)
+_VERBS_THAT_COME_LAST = ("dissection", "anastomosis")
+
+
+def names_file(root: Path) -> Path | None:
+    train = child(root, "train")
+    return train and (child(root, "obj.names") or child(train, "obj.names"))
+
+
+def _verb_and_target(name: str) -> tuple[str, str]:
+    """PullingVasDeferens → (pulling, vas_deferens); BladderNeckDissection → (dissection, bladder_neck)."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)] or [name]
+    verb = words.pop(-1 if words[-1] in _VERBS_THAT_COME_LAST else 0)
+    return verb, "_".join(words) or "null_target"
+
+
+def read_esad(root: Path) -> Dataset:
+    names = names_file(root)
+    assert names is not None
+    classes = [_verb_and_target(line.strip()) for line in read_text(names).splitlines() if line.strip()]
+    vocabulary = Vocabulary.of(classes, ("verb", "target"))
+    images: dict[str, dict[int, Path]] = defaultdict(dict)
+    boxes: dict[str, dict[int, Path]] = defaultdict(dict)
+    problems: list[Problem] = []
+    for path in (path for name in _FOLDERS if (folder := child(root, name)) for path in sorted(folder.rglob("*"))):
+        kind = images if path.suffix.lower() in IMAGE_SUFFIXES else boxes if path.suffix.lower() == ".txt" else None
+        match = _FRAME.fullmatch(path.stem)
+        if match and kind is not None and (twin := kind[match[1].upper()].setdefault(int(match[2]), path)) != path:
+            problems.append(Problem("error", f"{path}: is the same frame as {twin}. Keep one of them."))
+    videos = []
+    for name, files in sorted(boxes.items()):
+        frames = sorted(files.keys() & images[name].keys() if images[name] else files)
+        if lone := [files[number].name for number in sorted(files.keys() - set(frames))]:
+            problems.append(Problem("warning", f"{name}: {listing(lone)}: no image, so not used."))
+        labels = np.zeros((len(frames), len(vocabulary)), bool)
+        for row, number in enumerate(frames):
+            try:
+                labels[row, _classes_in(files[number], len(vocabulary))] = True
+            except TercetError as error:
+                problems.append(Problem("error", str(error)))
+        if frames:
+            videos.append(Video(name, np.array(frames), labels, _source(name, images[name]), official_id=esad_id(name)))
+    if not videos:
+        raise TercetError(f"{root}: expected pairs such as train/set1/RARP2_frame_12.jpg and .txt; found none.")
+    if unlabelled := sorted(images.keys() - boxes.keys()):
+        problems.append(Problem("warning", f"{listing(unlabelled)}: no label files, so left out."))
+    return Dataset(root, "SARAS-ESAD", vocabulary, 1.0, videos, problems=problems)
+
+
+def _source(name: str, images: dict[int, Path]) -> FrameFolder | None:
+    if not images:
+        return None
+    folders = {path.parent for path in images.values()}
+    if len(folders) > 1:
+        raise TercetError(f"The frames of {name} are spread over {listing(sorted(folders))}. Put them in one folder.")
+    return FrameFolder(folders.pop(), name, {number: path.name for number, path in images.items()})
+
+
+def _classes_in(path: Path, count: int) -> list[int]:
+    classes = []
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        if match := re.match(r"\s*(\d+)(\.0*)?[\s,;]+[-.\d]", line):
+            classes.append(int(match[1]))
+        if line.strip() and (not match or classes[-1] >= count):
+            raise TercetError(
+                f"{path}, line {number}: expected `class cx cy w h` with a class below {count}; found '{line}'."
+            )
+    return classes

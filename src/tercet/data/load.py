@@ -1,0 +1,87 @@
+"""Recognising a dataset's layout, and finding the videos in whatever a user gives as input."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tercet.data import cholec, esad, intervals, label_studio
+from tercet.data.dataset import Dataset
+from tercet.errors import TercetError, listing
+from tercet.files import PathLike, child, children
+from tercet.media.sources import FrameFolder, Source, VideoFile, by_name, sources_in
+from tercet.media.video import require_rate
+
+DEFAULT_FPS = 1.0
+
+
+def layout(root: Path) -> str | None:
+    """Which kind of dataset a folder is, if any."""
+    if cholec.label_files(child(root, "labels"), ".json"):
+        return "cholect50"
+    if cholec.label_files(child(root, "triplet"), ".txt"):
+        return "cholect45"
+    if child(root, "labels.csv", "labels.tsv", "labels.xlsx"):
+        return "intervals"
+    if child(root, label_studio.EXPORT):
+        return "label-studio"
+    if esad.names_file(root):
+        return "esad"
+    return None
+
+
+def load_dataset(data: PathLike | Dataset, fps: float | None = None) -> Dataset:
+    """Read a dataset in any supported layout. `fps` is the rate at which timed labels are sampled."""
+    if isinstance(data, Dataset):
+        return data
+    root = Path(data)
+    require_rate(fps)
+    if not root.is_dir():
+        raise TercetError(f"{root}: {'is a file' if root.exists() else 'no such folder'}. Give the dataset's folder.")
+    match layout(root):
+        case "cholect50":
+            return cholec.read_cholect50(root)
+        case "cholect45":
+            return cholec.read_cholect45(root)
+        case "intervals":
+            return intervals.read_intervals(root, fps or DEFAULT_FPS)
+        case "label-studio":
+            return label_studio.read_label_studio(root, fps or DEFAULT_FPS)
+        case "esad":
+            return esad.read_esad(root)
+    found = listing(path.name for path in children(root)) or "nothing"
+    raise TercetError(
+        f"{root}: not a dataset. Expected labels.csv or labels.xlsx, labels/*.json (CholecT50), triplet/*.txt "
+        f"(CholecT45), label-studio.json, or obj.names (ESAD); found {found}."
+    )
+
+
+def find_sources(inputs: Sequence[PathLike]) -> dict[str, Source]:
+    """The videos in these inputs, by name. Each is a video file, a frame folder, a folder of either, or a dataset."""
+    paths = {path.absolute(): path for path in map(Path, inputs)}
+    return by_name([source for path in paths.values() for source in _sources_at(path)])
+
+
+def _sources_at(path: Path) -> list[Source]:
+    if path.is_file():
+        return [VideoFile(path)]
+    if not path.is_dir():
+        raise TercetError(f"{path}: no such file or folder.")
+    if layout(path) == "esad":
+        return [video.source for video in esad.read_esad(path).videos if video.source]
+    folder = child(path, "videos", "data") if layout(path) else path
+    found = sources_in(folder) if folder else []
+    if not found and folder and (frames := FrameFolder.scan(folder)).files:
+        found = [frames]
+    if not found:
+        raise TercetError(f"{path}: holds no video file and no numbered images, such as 000017.png.")
+    return found
+
+
+def require_outside(out: Path, inputs: Sequence[PathLike]) -> None:
+    """Refuse to write into a dataset, or into a folder that is being read."""
+    target = out.resolve()
+    datasets = [folder for each in inputs for folder in list(Path(each).resolve().parents)[:2] if layout(folder)]
+    for folder in [Path(each).resolve() for each in inputs] + datasets:
+        if folder == target or (target.is_relative_to(folder) and layout(folder)):
+            raise TercetError(f"{out}: is within {folder}, and Tercet never writes into your data. Choose another.")
+    if out.is_file():
+        raise TercetError(f"{out}: is a file. Give a folder.")
