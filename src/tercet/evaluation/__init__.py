@@ -1,0 +1,1 @@
+"""Average precision, protocols, intervals and comparisons."""

@@ -1,0 +1,129 @@
+"""Joining predictions to labels by video, frame id and class name, and refusing joins that would mislead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tercet.data.dataset import Dataset, Video
+from tercet.data.names import video_key
+from tercet.errors import TercetError, listing
+from tercet.predictions.card import Card
+from tercet.predictions.folder import Predictions
+from tercet.predictions.scores import Scores
+from tercet.vocabulary import Vocabulary
+
+_TIME_TOLERANCE = 0.25
+"""As a share of the time between frames."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """One video's labels and scores, row for row and column for column."""
+
+    video: str
+    frames: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    card: Card | None
+
+
+@dataclass(frozen=True)
+class Aligned:
+    vocabulary: Vocabulary
+    pairs: list[Pair]
+    not_scored: list[str]
+    """Labelled videos with no prediction file."""
+    notes: list[str]
+
+
+def align(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, allow_seen: bool = False) -> Aligned:
+    dataset.require_sound_labels()
+    files: dict[str, str] = {}
+    for name in predictions.files:
+        if files.setdefault(video_key(name), name) != name:
+            raise TercetError(f"{predictions.path}: {files[video_key(name)]} and {name} are one video. Keep one.")
+    matched = {files[key]: video for video in dataset.videos if (key := video_key(video.name)) in files}
+    if not matched:
+        raise TercetError(
+            f"{predictions.path} has {listing(predictions.files)}, but {dataset.root} labels "
+            f"{listing(video.name for video in dataset.videos)}. Name each prediction file after its video."
+        )
+    vocabulary, notes = _joint_vocabulary(predictions, dataset)
+    notes += _seen(predictions, matched, allow_seen)
+    notes += sorted({card.caveat for name in matched if (card := predictions.card(name)) and card.caveat})
+    if unlabelled := [name for name in predictions.files if name not in matched]:
+        notes.append(f"Predicted but not labelled: {listing(unlabelled)}.")
+    pairs, missing = [], {}
+    for name, video in matched.items():
+        scores = predictions[name]
+        _require_same_times(predictions, name, scores, dataset.fps)
+        frames, labelled, predicted = np.intersect1d(video.frames, scores.frames, True, return_indices=True)
+        if len(frames) < len(video.frames):
+            missing[name] = len(video.frames) - len(frames)
+        labels = np.pad(video.labels[labelled], [(0, 0), (0, len(vocabulary) - len(dataset.vocabulary))])
+        table = _in_order(predictions, name, scores, vocabulary)[predicted]
+        if len(frames):
+            pairs.append(Pair(video.name, frames, labels, table, predictions.card(name)))
+    if missing:
+        counts = listing(f"{count} in {name}" for name, count in missing.items())
+        message = f"{sum(missing.values())} labelled frames have no prediction ({counts})"
+        if not overlap or not pairs:
+            raise TercetError(f"{predictions.path}: {message}. Predict them, or pass --overlap to score the rest.")
+        notes.append(f"{message} and are left out.")
+    return Aligned(vocabulary, pairs, [video.name for video in dataset.videos if video not in matched.values()], notes)
+
+
+def _joint_vocabulary(predictions: Predictions, dataset: Dataset) -> tuple[Vocabulary, list[str]]:
+    """The labels' classes, then any that only the model has: its false alarms on those still count."""
+    ours, theirs = dataset.vocabulary, predictions.vocabulary or dataset.vocabulary
+    if ours.parts != theirs.parts or not set(ours.names) & set(theirs.names):
+        raise TercetError(
+            f"{predictions.path} scores classes such as {theirs.names[0]}, and {dataset.root} labels classes such as "
+            f"{ours.names[0]}. They have none in common: use a model that was trained for these labels."
+        )
+    unknown = sorted(set(ours.names) - set(theirs.names))
+    notes = [f"The model lacks {len(unknown)} labelled classes, which get a score of 0: {listing(unknown)}."]
+    return Vocabulary.of(dict.fromkeys(ours.triplets + theirs.triplets), ours.parts), notes if unknown else []
+
+
+def _seen(predictions: Predictions, matched: dict[str, Video], allowed: bool) -> list[str]:
+    seen, selected = [], []
+    for name, video in matched.items():
+        if card := predictions.card(name):
+            ids = {predictions.manifest.videos[name].fingerprint, *video.ids}
+            if ids & set(card.trained_on):
+                seen.append(name)
+            elif ids & set(card.selected_on):
+                selected.append(name)
+    findings = [f"was trained on {listing(seen)}"] if seen else []
+    findings += [f"was validated on {listing(selected)}"] if selected else []
+    message = f"The model {' and '.join(findings)}, so the score is too high."
+    if findings and not allowed:
+        raise TercetError(f"{predictions.path}: {message} Score other videos, or pass --allow-seen.")
+    return [message] if findings else []
+
+
+def _require_same_times(predictions: Predictions, name: str, scores: Scores, fps: float) -> None:
+    entry = predictions.manifest.videos.get(name)
+    times = scores.times if scores.times is not None else scores.frames / (entry.fps if entry else fps)
+    off = np.flatnonzero(np.abs(times * fps - scores.frames) > _TIME_TOLERANCE)
+    if len(off):
+        frame = scores.frames[off[0]]
+        raise TercetError(
+            f"{predictions.files[name]}: has frame {frame} at {times[off[0]]:g} s, but the labels, at {fps:g} fps, "
+            f"have it at {frame / fps:g} s. Predict again with --fps {fps:g}."
+        )
+
+
+def _in_order(predictions: Predictions, name: str, scores: Scores, vocabulary: Vocabulary) -> np.ndarray:
+    """The score table with one column for each class of the vocabulary."""
+    path, expected = predictions.files[name], (predictions.vocabulary or vocabulary).names
+    classes = scores.classes or expected
+    if scores.probabilities.shape[1] != len(classes):
+        found = scores.probabilities.shape[1]
+        raise TercetError(f"{path}: expected a frame id and {len(classes)} scores a row; found {found} scores.")
+    if absent := sorted(set(expected) - set(classes)):
+        raise TercetError(f"{path}: has no column for {listing(absent, 4)}. Its columns are {listing(classes, 4)}.")
+    columns = {each: column for column, each in enumerate(classes)}
+    padded = np.pad(scores.probabilities, [(0, 0), (0, 1)])
+    return padded[:, [columns.get(each, -1) for each in vocabulary.names]]

@@ -1,0 +1,123 @@
+"""Scoring one set of predictions."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tercet.data.dataset import Dataset
+from tercet.data.load import load_dataset
+from tercet.errors import TercetError
+from tercet.evaluation import diagnosis, uncertainty
+from tercet.evaluation.align import Aligned, align
+from tercet.evaluation.metrics import mean_present, top_k_hits
+from tercet.evaluation.protocols import ComponentAP, Protocol, component_ap, protocol_named
+from tercet.files import PathLike
+from tercet.predictions.folder import Predictions
+from tercet.vocabulary import COMPONENTS
+
+TOP_K = (1, 5, 10, 20)
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    ap: float | None
+    """In percent; None for a class with no positive frame."""
+    frames: int
+    videos: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """All figures are in percent. A component that the vocabulary lacks is None."""
+
+    protocol: str
+    mean_ap: dict[str, float | None]
+    intervals: dict[str, uncertainty.Interval] | None
+    """95%, from resampling videos. None where there are too few."""
+    chance: float
+    """The triplet AP of a constant score."""
+    top_k: dict[int, float]
+    by_frequency: dict[str, diagnosis.Group] | None
+    """None where the predictions do not say what their model was trained on."""
+    calibration: diagnosis.Calibration | None
+    """As shares, not percent."""
+    wrong_parts: dict[str, int]
+    per_class: dict[str, dict[str, ClassResult]]
+    videos: list[str]
+    frames: int
+    not_scored: list[str]
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def evaluate(
+    predictions: PathLike,
+    labels: PathLike | Dataset,
+    *,
+    protocol: str = "official",
+    overlap: bool = False,
+    allow_seen: bool = False,
+    resamples: int = uncertainty.RESAMPLES,
+) -> Evaluation:
+    """Score predictions against a dataset's labels.
+
+    `overlap` leaves out labelled frames that have no prediction, and `allow_seen` admits videos that the model was
+    trained or validated on. Without them, either is an error.
+    """
+    rules, opened = protocol_named(protocol), Predictions.open(predictions)
+    aligned = align(opened, load_dataset(labels, opened.fps), overlap=overlap, allow_seen=allow_seen)
+    return score(aligned, rules, resamples)
+
+
+def component_aps(aligned: Aligned, protocol: Protocol) -> dict[str, ComponentAP]:
+    labels, scores = [pair.labels for pair in aligned.pairs], [pair.scores for pair in aligned.pairs]
+    aps = {
+        key: component_ap(key, aligned.vocabulary, labels, scores, protocol) for key in aligned.vocabulary.components
+    }
+    if not aps["ivt"].support.any():
+        raise TercetError("No scored frame is labelled with an action, so there is no AP. Score other videos.")
+    return aps
+
+
+def score(aligned: Aligned, protocol: Protocol, resamples: int = uncertainty.RESAMPLES) -> Evaluation:
+    aps = component_aps(aligned, protocol)
+    triplets = aps["ivt"]
+    tables = list(zip(triplets.labels, triplets.scores, strict=True))
+    lengths = np.array([[len(pair.frames)] for pair in aligned.pairs])
+    shares = triplets.support.sum(0, keepdims=True) / lengths.sum() if protocol.pooled else triplets.support / lengths
+    return Evaluation(
+        protocol=protocol.name,
+        mean_ap={key: aps[key].mean if key in aps else None for key in COMPONENTS},
+        intervals=_intervals(aps, len(aligned.pairs), resamples),
+        chance=100 * float(mean_present(mean_present(np.where(shares > 0, shares, np.nan), axis=0))),
+        top_k={k: 100 * sum(top_k_hits(*table, k) for table in tables) / int(triplets.support.sum()) for k in TOP_K},
+        by_frequency=diagnosis.by_frequency(aligned, triplets),
+        calibration=diagnosis.calibration(triplets),
+        wrong_parts=diagnosis.wrong_parts(aligned, protocol.scored(aligned.vocabulary)),
+        per_class={key: _classes(ap) for key, ap in aps.items()},
+        videos=[pair.video for pair in aligned.pairs],
+        frames=int(lengths.sum()),
+        not_scored=aligned.not_scored,
+        notes=aligned.notes + uncertainty.too_few(len(aligned.pairs)),
+    )
+
+
+def _intervals(aps: dict[str, ComponentAP], videos: int, resamples: int) -> dict[str, uncertainty.Interval] | None:
+    if videos < uncertainty.MIN_VIDEOS:
+        return None
+    weights, intervals = uncertainty.resample(videos, resamples), {}
+    for key, ap in aps.items():
+        low, high = uncertainty.interval(ap.mean, [uncertainty.video_variance(ap.resampled(weights), videos)])
+        intervals[key] = max(low, 0.0), min(high, 100.0)
+    return intervals
+
+
+def _classes(component: ComponentAP) -> dict[str, ClassResult]:
+    return {
+        name: ClassResult(None if math.isnan(ap) else 100 * ap, int(support.sum()), int(np.count_nonzero(support)))
+        for name, ap, support in zip(component.names, component.per_class.tolist(), component.support.T, strict=True)
+    }

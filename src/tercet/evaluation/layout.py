@@ -1,0 +1,76 @@
+"""Results as rows of text, and rows as plain text, CSV, Markdown or LaTeX."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from tercet.evaluation.compare import Comparison
+from tercet.tables import csv_text
+from tercet.vocabulary import COMPONENTS
+
+Rows = Sequence[Sequence[str]]
+"""The first is the header."""
+HEADINGS = [key.upper() for key in COMPONENTS]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+
+
+def figure(value: float | None, deviation: float | None = None) -> str:
+    return "–" if value is None else f"{value:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
+
+
+def figures(means: Mapping[str, float | None], deviations: Mapping[str, float | None] | None = None) -> list[str]:
+    return [figure(means.get(key), (deviations or {}).get(key)) for key in COMPONENTS]
+
+
+def plain(rows: Rows) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [[row[0].ljust(widths[0]), *(c.rjust(w) for c, w in zip(row[1:], widths[1:], strict=True))] for row in rows]
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def markdown(rows: Rows) -> str:
+    cells = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in rows]
+    cells.insert(1, ["---"] + ["---:"] * (len(rows[0]) - 1))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def latex(rows: Rows) -> str:
+    def escape(cell: str) -> str:
+        return re.sub(r"[\\~^±<>|\[\]&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), cell).replace("–", "--")
+
+    header, *body = [" & ".join(map(escape, row)) + r" \\" for row in rows]
+    start = r"\begin{tabular}{l" + "r" * (len(rows[0]) - 1) + "}"
+    return "\n".join([start, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
+
+def comparison_rows(result: Comparison) -> Rows:
+    rows = [[f"AP (%), {result.protocol} protocol", *HEADINGS]]
+    for method in result.methods:
+        name = method.name + (f" ({method.seeds} seeds)" if method.seeds > 1 else "")
+        rows.append([name, *figures(method.mean_ap, method.seed_deviation)])
+    for each in result.differences:
+        gaps = [f"{each.mean_ap[key]:+.1f}" if key in each.mean_ap else "–" for key in COMPONENTS]
+        rows.append([f"{each.method} minus {each.reference}", *gaps])
+        if bounds := each.intervals:
+            rows.append(
+                [
+                    "  95% interval",
+                    *("{:+.1f} to {:+.1f}".format(*bounds[k]) if k in bounds else "–" for k in COMPONENTS),
+                ]
+            )
+    return rows
+
+
+def comparison_csv(result: Comparison) -> str:
+    """One row for each method and component, unrounded."""
+    rows: list[list[object]] = [
+        ["method", "component", "protocol", "seeds", "ap", "seed_deviation", "difference", "low", "high"]
+    ]
+    for method, gap in zip(result.methods, [None, *result.differences], strict=True):
+        for key, ap in method.mean_ap.items():
+            deviation = method.seed_deviation[key] if method.seed_deviation else None
+            bounds = gap.intervals[key] if gap and gap.intervals else (None, None)
+            rows.append(
+                [method.name, key, result.protocol, method.seeds, ap, deviation, gap and gap.mean_ap[key], *bounds]
+            )
+    return csv_text(rows)

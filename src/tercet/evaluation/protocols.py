@@ -1,0 +1,114 @@
+"""The named ways of averaging AP, and a table of per-video results that can be averaged again under resampling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tercet.errors import TercetError, suggestion
+from tercet.evaluation.metrics import average_precision, mean_present
+from tercet.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    description: str
+    pooled: bool = False
+    null_triplets: bool = True
+
+    def scored(self, vocabulary: Vocabulary) -> np.ndarray:
+        """Which triplets count towards IVT."""
+        return ~vocabulary.is_null | self.null_triplets
+
+
+PROTOCOLS = {
+    protocol.name: protocol
+    for protocol in (
+        Protocol("official", "AP per video and class, averaged over videos and then over all classes"),
+        Protocol("challenge", "as official, with the null triplets left out of IVT", null_triplets=False),
+        Protocol("pooled", "AP per class over all videos' frames together", pooled=True),
+    )
+}
+
+
+def protocol_named(name: str) -> Protocol:
+    if name.lower() not in PROTOCOLS:
+        raise TercetError(f"Unknown protocol '{name}'. {suggestion(name, PROTOCOLS)}")
+    return PROTOCOLS[name.lower()]
+
+
+@dataclass(frozen=True, eq=False)
+class ComponentAP:
+    """The AP of one component's classes. Labels and scores hold one [frames, classes] array per video."""
+
+    names: tuple[str, ...]
+    labels: list[np.ndarray]
+    scores: list[np.ndarray]
+    pooled: bool
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """[videos, classes] positive frames."""
+        return np.array([labels.sum(axis=0) for labels in self.labels])
+
+    @cached_property
+    def per_video(self) -> np.ndarray:
+        return np.array([average_precision(*pair) for pair in zip(self.labels, self.scores, strict=True)])
+
+    @cached_property
+    def per_class(self) -> np.ndarray:
+        if self.pooled:
+            return average_precision(np.concatenate(self.labels), np.concatenate(self.scores))
+        return mean_present(self.per_video, axis=0)
+
+    @property
+    def mean(self) -> float:
+        """In percent; NaN if no class occurs."""
+        return 100 * float(mean_present(self.per_class))
+
+    def resampled(self, weights: np.ndarray) -> np.ndarray:
+        """[resamples, videos] copies of each video → [resamples] mean AP in percent."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            if self.pooled:
+                per_class = np.stack([self._pooled_ap(column, weights) for column in range(len(self.names))], axis=1)
+            else:
+                per_class = (weights @ np.nan_to_num(self.per_video)) / (weights @ (self.support > 0))
+        return 100 * mean_present(per_class)
+
+    def _pooled_ap(self, column: int, weights: np.ndarray, chunk: int = 512) -> np.ndarray:
+        """Counts above each positive's score are sums over videos, so all resamples share one sort."""
+        everything = [np.sort(scores[:, column]) for scores in self.scores]
+        positives = [np.sort(s[y[:, column], column]) for y, s in zip(self.labels, self.scores, strict=True)]
+        cuts = np.concatenate(positives)
+        owners = np.repeat(np.arange(len(positives)), self.support[:, column])
+        hits, frames = (
+            np.array([len(values) - np.searchsorted(values, cuts) for values in group], np.float32).T
+            for group in (positives, everything)
+        )
+        copies = np.ascontiguousarray(weights.T, np.float32)
+        total = np.zeros(len(weights))
+        for start in range(0, len(cuts), chunk):
+            part = slice(start, start + chunk)
+            precision = (hits[part] @ copies) / np.maximum(frames[part] @ copies, 1)
+            total += np.einsum("pr,pr->r", precision, copies[owners[part]])
+        return total / (weights @ self.support[:, column])
+
+
+def component_ap(
+    key: str, vocabulary: Vocabulary, labels: Sequence[np.ndarray], scores: Sequence[np.ndarray], protocol: Protocol
+) -> ComponentAP:
+    """Score one of i, v, t, iv, it and ivt from each video's triplet labels and scores."""
+    if key == "ivt":
+        keep = protocol.scored(vocabulary)
+        names = tuple(name for name, kept in zip(vocabulary.names, keep, strict=True) if kept)
+        return ComponentAP(names, [y[:, keep] for y in labels], [s[:, keep] for s in scores], protocol.pooled)
+    component = vocabulary.components[key]
+    project = component.project
+    return ComponentAP(component.names, list(map(project, labels)), list(map(project, scores)), protocol.pooled)
+
+
+def triplet_ap(vocabulary: Vocabulary, labels: Sequence[np.ndarray], scores: Sequence[np.ndarray]) -> float:
+    """The official triplet AP in percent: the figure that training selects on."""
+    return component_ap("ivt", vocabulary, labels, scores, PROTOCOLS["official"]).mean

@@ -1,0 +1,41 @@
+"""95% intervals from resampling whole videos. Frames of one operation are far from independent."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from tercet.errors import TercetError
+
+MIN_VIDEOS = 5
+RESAMPLES = 1000
+MAX_RESAMPLES = 100_000
+Interval = tuple[float, float]
+
+
+def too_few(videos: int) -> list[str]:
+    """The note that stands in for intervals, if there can be none."""
+    return [f"No intervals: they take {MIN_VIDEOS} or more videos, and there are {videos}."] * (videos < MIN_VIDEOS)
+
+
+def resample(videos: int, resamples: int) -> np.ndarray:
+    """[resamples, videos] how often each video is drawn. Seeded, so the same inputs give the same interval."""
+    if not 100 <= resamples <= MAX_RESAMPLES:
+        raise TercetError(f"Expected 100 to {MAX_RESAMPLES:,} resamples; found {resamples}.")
+    return np.random.default_rng(0).multinomial(videos, np.full(videos, 1 / videos), resamples).astype(float)
+
+
+def video_variance(resampled: np.ndarray, videos: int) -> tuple[float, int]:
+    """A figure's variance over the choice of videos, and its degrees of freedom."""
+    return float(np.nanvar(resampled, ddof=1)) * videos / (videos - 1), videos - 1
+
+
+def interval(estimate: float, variances: list[tuple[float, int]]) -> Interval:
+    """Student's interval for independent sources of variance, with Welch's degrees of freedom.
+
+    Percentiles of the resamples would be too narrow for the ten or so videos of a usual test set.
+    """
+    total = sum(variance for variance, _ in variances)
+    if total < 1e-18:
+        return estimate, estimate
+    freedom = total**2 / sum(variance**2 / degrees for variance, degrees in variances)
+    reach = float(stdtrit(freedom, 0.975)) * total**0.5
+    return estimate - reach, estimate + reach

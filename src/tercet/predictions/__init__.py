@@ -1,0 +1,1 @@
+"""Score tables, their files and their segments."""

@@ -1,0 +1,78 @@
+"""One video's score table, and its files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tercet.errors import TercetError, listing
+from tercet.files import atomic, read_json, write_json
+from tercet.tables import csv_text, frame_ids, read_numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A probability for each frame and class, in rising order of frame id."""
+
+    video: str
+    frames: np.ndarray
+    probabilities: np.ndarray
+    times: np.ndarray | None = None
+    """Seconds. Other tools' files have none."""
+    classes: tuple[str, ...] | None = None
+    """The columns' names. Other tools' files have none, and follow the labels' order."""
+    features: np.ndarray | None = None
+    """[frames, width], if they were asked for."""
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+
+def write_csv(scores: Scores, path: Path) -> None:
+    assert scores.times is not None and scores.classes is not None
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.write(csv_text([["frame", "time_s", *scores.classes]]))
+        line = "%d,%.10g" + ",%.7g" * len(scores.classes) + "\n"
+        for frame, time, row in zip(scores.frames, scores.times, scores.probabilities, strict=True):
+            file.write(line % (frame, time, *row.tolist()))
+
+
+def write_challenge_json(scores: Scores, path: Path) -> None:
+    rows = zip(scores.frames.tolist(), scores.probabilities.tolist(), strict=True)
+    write_json(path, {frame: {"recognition": [float(f"{p:.7g}") for p in row], "detection": []} for frame, row in rows})
+
+
+def read_scores(path: Path) -> Scores:
+    """Read Tercet's CSV, a headerless table of frame id and scores, or the challenge's JSON."""
+    header, grid = (None, _challenge_grid(path)) if path.suffix.lower() == ".json" else read_numbers(path)
+    names = [" ".join(name.lower().split()) for name in header or []]
+    frame_column = names.index("frame") if names else 0
+    time_column = names.index("time_s") if "time_s" in names else None
+    columns = [column for column in range(grid.shape[1]) if column not in (frame_column, time_column)]
+    if len(set(names)) < len(names):
+        raise TercetError(f"{path}: a column is named twice. Keep one of each.")
+    frames = frame_ids(path, grid[:, frame_column])
+    if (broken := ~np.isfinite(grid).all(axis=1)).any():
+        raise TercetError(
+            f"{path}: expected finite numbers, but frame {listing(frames[broken], 3)} has NaN or infinity."
+        )
+    order = np.argsort(frames)
+    return Scores(
+        path.stem,
+        frames[order],
+        grid[order][:, columns],
+        None if time_column is None else grid[order, time_column],
+        tuple(names[column] for column in columns) if names else None,
+    )
+
+
+def _challenge_grid(path: Path) -> np.ndarray:
+    content = read_json(path)
+    try:
+        rows = [np.append(float(frame), np.ravel(entry["recognition"])) for frame, entry in content.items()]
+        return np.stack(rows).astype(float)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise TercetError(
+            f'{path}: expected the challenge\'s JSON, {{frame id: {{"recognition": [one score per class]}}}}, '
+            "with the same number of scores in every frame."
+        ) from None
