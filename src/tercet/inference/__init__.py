@@ -1,0 +1,1 @@
+"""Running a model on files and streams, and exporting it."""

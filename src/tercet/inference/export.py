@@ -1,0 +1,144 @@
+"""ONNX export: one graph from a raw frame, and the model's memory, to probabilities and the new memory."""
+
+import json
+import logging
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from tercet.errors import TercetError
+from tercet.files import PathLike, atomic, require_empty, write_json
+from tercet.inference.live import Session
+from tercet.inference.predictor import Model, load
+from tercet.models.network import is_lit
+from tercet.models.temporal import State
+from tercet.predictions.thresholds import thresholds_of
+
+TOLERANCE = 1e-3
+_OPSET = 18
+_CHECKED_FRAMES = (0, 1, 2, 3, 4, 6, 7, 8, 9, 10)
+_PILLOW_BITS = 22
+
+
+def resize_weights(length: Any, size: int) -> Tensor:
+    """[size, length] Pillow's antialiased bilinear filter, with its fixed-point rounding."""
+    scale = torch.ones(length, dtype=torch.float64).sum() / size
+    centres = (torch.arange(size, dtype=torch.float64)[:, None] + 0.5) * scale
+    distances = (torch.arange(length, dtype=torch.float64) + 0.5 - centres).abs()
+    weights = (1 - distances / torch.maximum(scale, torch.ones_like(scale))).relu()
+    return torch.floor(weights / weights.sum(1, keepdim=True) * 2**_PILLOW_BITS + 0.5) / 2**_PILLOW_BITS
+
+
+def resize_as_pillow(image: Tensor, size: int) -> Tensor:
+    """[H, W, 3] uint8 → [1, 3, size, size], with the very pixels that training saw. ONNX's Resize rounds otherwise."""
+    across = torch.floor(image.permute(2, 0, 1).double() @ resize_weights(image.shape[1], size).T + 0.5)
+    return torch.floor(resize_weights(image.shape[0], size) @ across + 0.5).float()[None]
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.network, self.sizes = model.network, model.sizes
+
+    def forward(self, image: Tensor, past: list[Tensor]) -> tuple[Tensor, ...]:
+        """`past` is empty, or the frame id and then each temporal model's memory and stamps."""
+        images = {size: resize_as_pillow(image, size) for size in self.sizes}
+        members = self.network.each()
+        encoded = [member.frame(images[member.frame.spec.image_size]) for member in members]
+        frame, *memory = [each.clone() for each in past] or [torch.zeros(1, dtype=torch.long)]
+        pairs = iter(zip(memory[::2], memory[1::2], strict=True))
+        states = [State(*next(pairs)) if member.temporal else None for member in members]
+        return self.network(encoded, frame, is_lit(images[self.sizes[0]]), states)[0], *memory
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    difference: float
+    """The largest gap in probability between ONNX Runtime and PyTorch."""
+
+
+def export(model: PathLike, out: PathLike) -> Exported:
+    """Write `model.onnx` and `tercet.json`, which describes it. Nothing is written unless it matches PyTorch."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise TercetError("Export needs ONNX. In Tercet's folder, run: pip install '.[export]'") from None
+    require_empty(Path(out))
+    loaded = load(model, device="cpu", precision="fp32", compile=False)
+    loaded.require_causal()
+    states = {
+        f"{name}_{number}": tensor
+        for number, state in enumerate(loaded.network.empty_states())
+        if state
+        for name, tensor in state._asdict().items()
+    }
+    with atomic(Path(out)) as folder:
+        folder.mkdir()
+        description = _describe(loaded, states)
+        _write_graph(loaded, states, description, folder / "model.onnx")
+        write_json(folder / "tercet.json", description)
+        difference = _difference(loaded, states, onnxruntime.InferenceSession(folder / "model.onnx"))
+        if not difference <= TOLERANCE:
+            raise TercetError(
+                f"The ONNX model is {difference:.2g} off PyTorch, over {TOLERANCE:g}. It was not written."
+            )
+    return Exported(Path(out) / "model.onnx", difference)
+
+
+def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
+    thresholds, note = thresholds_of(model.card, model.card.vocabulary)
+    return {
+        "format": "tercet-onnx",
+        "version": 1,
+        "model": model.card.id,
+        "classes": model.classes,
+        "vocabulary": model.card.vocabulary.to_json(),
+        "fps": model.card.fps,
+        "thresholds": thresholds,
+        "threshold_note": note,
+        "state": {name: {"shape": list(each.shape), "dtype": str(each.numpy().dtype)} for name, each in states.items()},
+    }
+
+
+def _write_graph(model: Model, states: dict[str, Tensor], description: dict[str, Any], path: Path) -> None:
+    past = {"frame": torch.zeros(1, dtype=torch.long), **states} if states else {}
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Graph(model).eval(),
+            (torch.zeros(90, 160, 3, dtype=torch.uint8), list(past.values())),
+            input_names=["image", *past],
+            output_names=["probabilities", *(f"next_{name}" for name in states)],
+            dynamic_shapes=({0: torch.export.Dim("height"), 1: torch.export.Dim("width")}, [{}] * len(past)),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    program.model.metadata_props["tercet"] = json.dumps(description)
+    program.save(path)
+
+
+def _difference(model: Model, states: dict[str, Tensor], runtime: Any) -> float:
+    """Run both over a short clip with a gap in it, of another size than the graph was traced at."""
+    session, random = Session(model), np.random.default_rng(0)
+    past, gaps = {name: each.numpy() for name, each in states.items()}, []
+    for frame in _CHECKED_FRAMES:
+        patches = Image.fromarray(random.integers(0, 256, (9, 16, 3), np.uint8))
+        image = np.array(patches.resize((854, 480), Image.Resampling.BICUBIC))
+        scores, *new = runtime.run(None, {"image": image, **past, **({"frame": np.array([frame])} if past else {})})
+        past = dict(zip(past, new, strict=True))
+        gaps.append(np.abs(scores - session.step(image, frame / session.fps).probabilities).max())
+    return float(np.max(gaps))

@@ -1,0 +1,204 @@
+"""A loaded model, and prediction over files."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from tercet.console import progress, say
+from tercet.data.load import find_sources, require_outside
+from tercet.errors import TercetError, listing
+from tercet.files import PathLike
+from tercet.inference.encoder import Encoder
+from tercet.inference.runtime import Runtime
+from tercet.media.images import resize
+from tercet.media.sources import FrameFolder, Source, VideoFile
+from tercet.media.threads import ahead
+from tercet.media.video import require_rate
+from tercet.models.network import Network, is_lit
+from tercet.models.store import load_network, model_folder
+from tercet.predictions.folder import PredictionWriter
+from tercet.predictions.scores import Scores
+
+
+class Model:
+    """A model that is ready to predict. `tercet.load` makes one."""
+
+    def __init__(self, network: Network, runtime: Runtime, path: Path) -> None:
+        self.network, self.runtime, self.path = network, runtime, path
+        self.card = network.spec.card
+        runtime.place(network)
+        runtime.freeze(network)
+        self.encoders = [Encoder(member.frame, runtime) for member in network.each()]
+        self.sizes = sorted({member.frame.image_size for member in network.spec.members})
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.card.vocabulary.names
+
+    def require_causal(self) -> None:
+        if not self.card.causal:
+            raise TercetError(
+                f"{self.path}: this model looks at later frames, so it cannot run online. "
+                "Train it with --set temporal.causal=true, or predict offline."
+            )
+
+    def rate(self, fps: float | None) -> float:
+        """The rate to run at: the model's, unless another is given."""
+        require_rate(fps)
+        self.interleaving(fps or self.card.fps)
+        return fps or self.card.fps
+
+    def interleaving(self, fps: float) -> tuple[int, int]:
+        """A temporal model keeps its trained rate: how many times faster, or slower, than that these frames come.
+
+        Faster frames are several interleaved videos; slower ones are one video with gaps.
+        """
+        ratio = fps / self.card.fps if any(member.temporal for member in self.network.spec.members) else 1
+        faster, slower = max(round(ratio), 1), max(round(1 / ratio), 1)
+        if not np.isclose(ratio, faster / slower):
+            raise TercetError(
+                f"{self.path}: this temporal model runs at {self.card.fps:g} fps, so the rate must be a whole "
+                f"multiple or fraction of that; found {fps:g}."
+            )
+        return faster, slower
+
+    def prepare(self, image: Image.Image) -> list[np.ndarray]:
+        return [resize(image, size) for size in self.sizes]
+
+    def encode(self, pixels: Sequence[np.ndarray]) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
+        """A batch at each of the model's sizes → each member's (features, logits), and which frames are not black."""
+        images = dict(zip(self.sizes, map(self.runtime.images, pixels), strict=True))
+        return [each(images[each.model.spec.image_size]) for each in self.encoders], is_lit(images[self.sizes[0]])
+
+    def predict(
+        self, video: PathLike | Source, *, online: bool = False, fps: float | None = None, features: bool = False
+    ) -> Scores:
+        """Score one video file or frame folder.
+
+        `online` refuses a model that looks at later frames. `fps` is a frame folder's rate, or the rate at which to
+        sample a video. With `features`, the result also holds each frame's pooled features.
+        """
+        if online:
+            self.require_causal()
+        source, rate = _one_source(video), self.rate(fps)
+        temporal = [member.temporal is not None for member in self.network.each()]
+        expected = len(source.frame_ids(rate))
+        for encoder in self.encoders:
+            encoder.expect(expected)
+        numbers, lit, parts = [], [], []
+        with progress(source.name, expected) as advance:
+            for ids, pixels in ahead(self._batches(source, rate)):
+                encoded, bright = self.encode(pixels)
+                # Features are kept only where something will read them.
+                kept = zip(encoded, temporal, strict=True)
+                parts.append([(f if features or needed else f[:, :0].clone(), z) for (f, z), needed in kept])
+                numbers += ids
+                lit.append(bright)
+                advance(len(ids))
+        if not numbers:
+            raise TercetError(f"{source.path}: is too short to hold a frame.")
+        frames = np.array(numbers, np.int64)
+        whole = [
+            (torch.cat([f for f, _ in each]), torch.cat([z for _, z in each])) for each in zip(*parts, strict=True)
+        ]
+        probabilities = self._finish(whole, frames, torch.cat(lit), rate)
+        pooled = torch.cat([f for f, _ in whole], dim=1).cpu().numpy() if features else None
+        return Scores(source.name, frames, probabilities, frames / rate, self.classes, pooled)
+
+    def _batches(self, source: Source, fps: float) -> Iterator[tuple[list[int], list[np.ndarray]]]:
+        frames = source.read(fps, self.prepare)
+        while batch := list(itertools.islice(frames, self.encoders[0].batch_size)):
+            yield [number for number, _ in batch], [np.stack(each) for each in zip(*(p for _, p in batch), strict=True)]
+
+    @torch.no_grad()
+    def _finish(
+        self, encoded: list[tuple[torch.Tensor, torch.Tensor]], frames: np.ndarray, lit: torch.Tensor, fps: float
+    ) -> np.ndarray:
+        faster, slower = self.interleaving(fps)
+        result = np.empty((len(frames), len(self.classes)), np.float32)
+        for phase in np.unique(frames % faster):
+            rows = np.flatnonzero(frames % faster == phase)
+            index, clock = self.runtime.put(rows), self.runtime.put(frames[rows] // faster * slower)
+            with self.runtime.autocast():
+                result[rows] = self.network([(f[index], z[index]) for f, z in encoded], clock, lit[index]).cpu().numpy()
+        return result
+
+
+def _one_source(video: PathLike | Source) -> Source:
+    if isinstance(video, VideoFile | FrameFolder):
+        return video
+    sources = find_sources([video])
+    if len(sources) > 1:
+        raise TercetError(f"{video}: holds several videos ({listing(sources)}). Give one, or use `tercet.predict`.")
+    return next(iter(sources.values()))
+
+
+def load(model: PathLike, *, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> Model:
+    """Load a model folder. It needs no network. `compile` is left to the amount of work unless it is given."""
+    return Model(load_network(model), Runtime.choose(device, precision, compile), model_folder(model))
+
+
+@dataclass
+class Predicted:
+    """What `predict` did with each video."""
+
+    folder: Path
+    written: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Already finished by this model."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """The reason, by video."""
+
+
+def predict(
+    model: PathLike | Model,
+    inputs: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    online: bool = False,
+    fps: float | None = None,
+    features: bool = False,
+    challenge: bool = False,
+) -> Predicted:
+    """Write predictions for every video in the inputs. Finished videos are skipped, and a broken one stops no other.
+
+    `challenge` writes the CholecTriplet challenge's JSON in place of CSV.
+    """
+    paths = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Sequence) else list(inputs)
+    sources = find_sources(paths)
+    require_outside(Path(out), paths)
+    loaded = model if isinstance(model, Model) else load(model)
+    if online:
+        loaded.require_causal()
+    return predict_sources(loaded, list(sources.values()), Path(out), fps=fps, features=features, challenge=challenge)
+
+
+def predict_sources(
+    model: Model,
+    sources: Sequence[Source],
+    out: Path,
+    *,
+    fps: float | None = None,
+    features: bool = False,
+    challenge: bool = False,
+) -> Predicted:
+    writer, result = PredictionWriter(out, model.card, model.rate(fps)), Predicted(out)
+    for number, source in enumerate(sources):
+        try:
+            if writer.has(source, features=features, challenge=challenge):
+                result.skipped.append(source.name)
+                continue
+            for encoder in model.encoders:  # The videos still to come are probably about as long.
+                encoder.expect(len(source.frame_ids(writer.fps)) * (len(sources) - number))
+            writer.add(model.predict(source, fps=fps, features=features), source, challenge=challenge)
+            result.written.append(source.name)
+        except (TercetError, PermissionError, FileNotFoundError) as error:
+            result.failed[source.name] = str(error)
+            if len(sources) > 1:
+                say(f"Skipping {source.name}.")
+    return result

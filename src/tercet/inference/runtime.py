@@ -1,0 +1,108 @@
+"""Where and how a network runs: device, precision and compilation."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tercet.data.cache import private_folder
+from tercet.errors import TercetError
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_COMPILE_FROM_FRAMES = {"cpu": 20_000, "cuda": 500_000}
+"""The work, in frames of 224 px, that repays the minute or two of compiling."""
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+    compile: bool | None = None
+    """None leaves it to the amount of work."""
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> "Runtime":
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        try:
+            chosen = (accelerator or torch.device("cpu")) if device == "auto" else torch.device(device)
+        except RuntimeError:
+            raise TercetError(f"Unknown device '{device}'. Use auto, cpu, cuda, cuda:N or mps.") from None
+        if chosen.type != "cpu" and (
+            not accelerator
+            or accelerator.type != chosen.type
+            or (chosen.index or 0) >= torch.accelerator.device_count()
+        ):
+            raise TercetError(f"This machine has no device '{device}'. Use auto or cpu.")
+        if precision == "auto":
+            precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
+        if precision not in _DTYPES:
+            raise TercetError(f"Unknown precision '{precision}'. Use auto, fp32, bf16 or fp16.")
+        return cls(chosen, precision, compile)
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.precision}"
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32")
+
+    def put(self, array: np.ndarray | Tensor) -> Tensor:
+        """Copy to the device without waiting for it."""
+        tensor = torch.as_tensor(array)
+        if self.device.type == "cuda" and tensor.device.type == "cpu":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def images(self, pixels: np.ndarray | Tensor) -> Tensor:
+        """[B, S, S, 3] uint8 → [B, 3, S, S] floats on the device, channels last."""
+        return self.put(pixels).permute(0, 3, 1, 2).float()
+
+    def place(self, module: nn.Module) -> None:
+        module.to(self.device)
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def freeze(self, module: nn.Module) -> None:
+        """Cast, once, the weights that autocast would cast at every call. Heads stay in fp32."""
+        for name, layer in module.named_modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and not name.endswith("head"):
+                layer.to(_DTYPES[self.precision])
+
+    def should_compile(self, frames: float, image_size: int) -> bool:
+        if self.compile is not None:
+            return self.compile
+        long_enough = frames * (image_size / 224) ** 2 >= _COMPILE_FROM_FRAMES.get(self.device.type, float("inf"))
+        return long_enough and shutil.which(os.environ.get("CXX", "g++")) is not None
+
+    @contextmanager
+    def repeatable(self) -> Iterator[None]:
+        """On the CPU, make the same steps give the same bits. Leaves the caller's random state alone."""
+        before = torch.are_deterministic_algorithms_enabled()
+        filled = torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+        torch.use_deterministic_algorithms(before or self.device.type == "cpu")
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        try:
+            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                yield
+        finally:
+            torch.use_deterministic_algorithms(before)
+            torch.utils.deterministic.fill_uninitialized_memory = filled  # type: ignore[attr-defined]
+
+
+def keep_compiled_code() -> None:
+    """Keep compiled kernels in Tercet's cache, where the next run finds them, and not in the temporary folder."""
+    if "torchinductor_" in os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_"):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(private_folder("tercet-compiled"))

@@ -1,0 +1,58 @@
+"""The content of `model.json`: everything needed to rebuild a model's networks."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tercet.predictions.card import Card, Record
+
+
+class FrameSpec(Record):
+    backbone: str
+    """An architecture in timm's registry."""
+    backbone_args: dict[str, Any] = {}
+    image_size: int
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    phases: tuple[str, ...] = ()
+    residual: float | None = None
+    """If set, a triplet's logit is that of the product of its parts' probabilities, plus this × its own row's."""
+
+
+class TcnSpec(Record):
+    kind: Literal["tcn"] = "tcn"
+    causal: bool = False
+    stages: int = Field(4, ge=1, le=16)
+    layers: int = Field(12, ge=1, le=16)
+    width: int = Field(512, ge=1, le=8192)
+    dropout: float = Field(0.5, ge=0, lt=1)
+
+
+class DecoderSpec(Record):
+    kind: Literal["decoder"] = "decoder"
+    windows: tuple[Annotated[int, Field(ge=2, le=512)], ...] = Field((4, 6, 9), min_length=1)
+    layers: int = Field(3, ge=1, le=48)
+    heads: int = Field(4, ge=1)
+    dropout: float = Field(0.1, ge=0, lt=1)
+
+    @property
+    def causal(self) -> bool:
+        return True
+
+
+TemporalSpec = Annotated[TcnSpec | DecoderSpec, Field(discriminator="kind")]
+
+
+class MemberSpec(Record):
+    frame: FrameSpec
+    temporal: TemporalSpec | None = None
+    weight: float = 1.0
+    """Its share of the ensemble, relative to the other members'."""
+
+
+class ModelSpec(Record):
+    format: str = "tercet-model"
+    version: int = 1
+    card: Card
+    members: list[MemberSpec] = Field(min_length=1)
+    average: Literal["probabilities", "logits"] = "probabilities"

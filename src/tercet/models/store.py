@@ -1,0 +1,114 @@
+"""The model folder: `model.json` and `weights.safetensors`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from tercet.errors import TercetError
+from tercet.files import PathLike, atomic, children, digest, read_json, require_empty, write_json
+from tercet.models.network import Network
+from tercet.models.spec import MemberSpec, ModelSpec
+from tercet.predictions.card import Card, read_record
+
+SPEC = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+def _serialise(weights: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()})
+
+
+def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(_serialise(weights))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise TercetError(f"{path}: cannot read the weights ({error}). Copy the whole folder again.") from None
+
+
+def prefixed(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in weights.items()}
+
+
+def under(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+
+
+def save_model(folder: Path, spec: ModelSpec, weights: Mapping[str, Tensor]) -> None:
+    content, stored = spec.model_dump(mode="json"), _serialise(weights)
+    content["card"]["id"] = digest(content, stored)
+    if (folder / WEIGHTS).exists() and (folder / SPEC).exists() and read_json(folder / SPEC) == content:
+        return
+    with atomic(folder) as partial:
+        write_json(partial / SPEC, content)
+        with atomic(partial / WEIGHTS) as file:
+            file.write_bytes(stored)
+
+
+def model_folder(model: PathLike) -> Path:
+    """The folder that holds `model.json`: the one given, or a run's `model`."""
+    path = Path(model)
+    for folder in (path, path / "model", path.parent if path.name == SPEC else path):
+        if (folder / SPEC).is_file():
+            return folder
+    folds = [fold / "model" for fold in children(path) if (fold / "model").is_dir()] if path.is_dir() else []
+    raise TercetError(
+        f"{path}: not a model: it has no {SPEC}. Give a folder such as {folds[0] if folds else 'RUN/model'}."
+    )
+
+
+def read_spec(model: PathLike) -> ModelSpec:
+    return read_record(model_folder(model) / SPEC, ModelSpec)
+
+
+def load_network(model: PathLike) -> Network:
+    folder = model_folder(model)
+    with torch.random.fork_rng([]):
+        network = Network(read_spec(folder))
+    try:
+        network.load_state_dict(read_weights(folder / WEIGHTS))
+    except RuntimeError:
+        raise TercetError(f"{folder}: its weights do not fit its {SPEC}. Copy the whole folder again.") from None
+    return network.eval().requires_grad_(False)
+
+
+def ensemble(models: Sequence[PathLike], out: PathLike) -> Path:
+    """Save a model that averages the probabilities of finished models. Each of them has an equal say."""
+    require_empty(Path(out))
+    specs = [read_spec(model) for model in models]
+    if len(specs) < 2:
+        raise TercetError("An ensemble takes two or more models.")
+    members: list[MemberSpec] = []
+    weights: dict[str, torch.Tensor] = {}
+    for model, spec in zip(models, specs, strict=True):
+        if (spec.card.vocabulary, spec.card.fps) != (specs[0].card.vocabulary, specs[0].card.fps):
+            raise TercetError(f"{model}: has other classes or another frame rate than {models[0]}.")
+        if spec.average == "logits" and len(spec.members) > 1:
+            raise TercetError(f"{model}: averages its members' logits, so it cannot join an average of probabilities.")
+        stored, total = read_weights(model_folder(model) / WEIGHTS), sum(member.weight for member in spec.members)
+        for number, member in enumerate(spec.members):
+            copies = {name: tensor.clone() for name, tensor in under(f"members.{number}.", stored).items()}
+            weights |= prefixed(f"members.{len(members)}.", copies)
+            members.append(member.model_copy(update={"weight": member.weight / total}))
+    cards = [spec.card for spec in specs]
+    alike = len({(card.training_frames, tuple(card.class_frames or ())) for card in cards}) == 1
+    card = Card(
+        vocabulary=cards[0].vocabulary,
+        fps=cards[0].fps,
+        causal=all(card.causal for card in cards),
+        trained_on=sorted({each for card in cards for each in card.trained_on}),
+        selected_on=sorted({each for card in cards for each in card.selected_on}),
+        training_frames=cards[0].training_frames if alike else None,
+        class_frames=cards[0].class_frames if alike else None,
+        caveat=next((card.caveat for card in cards if card.caveat), None),
+        recipe={"name": "ensemble", "of": [card.recipe for card in cards]},
+    )
+    save_model(Path(out), ModelSpec(card=card, members=members), weights)
+    return Path(out)

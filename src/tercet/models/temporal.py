@@ -1,0 +1,74 @@
+"""What temporal models share: they find neighbours by frame id, and can be stepped a frame at a time."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+def neighbours(frames: Tensor, offsets: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """For rising frame ids, the row of the frame at each offset from each of `rows`, and whether it exists."""
+    wanted = (frames if rows is None else frames[rows])[:, None] + offsets
+    found = torch.searchsorted(frames, wanted).clamp(max=len(frames) - 1)
+    return found, frames[found] == wanted
+
+
+class State(NamedTuple):
+    """A causal model's past. All zeros is the start of a video."""
+
+    memory: Tensor
+    """[slots, width]"""
+    stamps: Tensor
+    """[slots] the id, plus one, of the frame in each slot."""
+
+
+class History(nn.Module):
+    """Ring buffers, laid end to end. Each keeps one vector a frame, and gives back those at fixed lags."""
+
+    lags: Tensor
+    sizes: Tensor
+    starts: Tensor
+
+    def __init__(self, lags: list[list[int]], width: int) -> None:
+        super().__init__()
+        sizes = torch.tensor([max(each) for each in lags])
+        self.shape = int(sizes.sum()), width
+        self.register_buffer("lags", torch.tensor(lags), persistent=False)
+        self.register_buffer("sizes", sizes, persistent=False)
+        self.register_buffer("starts", sizes.cumsum(0) - sizes, persistent=False)
+
+    def empty(self) -> State:
+        device = self.lags.device
+        return State(
+            torch.zeros(self.shape, device=device), torch.zeros(self.shape[0], dtype=torch.long, device=device)
+        )
+
+    def read(self, state: State, frame: Tensor) -> tuple[Tensor, Tensor]:
+        """[rings, lags, width] vectors, zero for a frame that never came, and [rings, lags] whether it did."""
+        past = frame - self.lags
+        slots = self.starts[:, None] + past.clamp(min=0) % self.sizes[:, None]
+        present = (past >= 0) & (state.stamps[slots] == past + 1)
+        return state.memory[slots] * present[..., None], present
+
+    def write(self, state: State, frame: Tensor, vectors: Tensor) -> None:
+        slots = self.starts + frame % self.sizes
+        state.memory[slots] = vectors.float()
+        state.stamps[slots] = (frame + 1).expand(slots.shape)
+
+
+class Temporal(nn.Module):
+    """Reads one video's frame features, and gives several sets of logits for each frame."""
+
+    history: History
+
+    def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
+        """[T, D] features and their [T] rising frame ids → [sets, rows, outputs] logits."""
+        raise NotImplementedError
+
+    def step(self, features: Tensor, frame: Tensor, state: State) -> Tensor:
+        """[1, D] features of the next frame → [sets, 1, outputs] logits. Updates the state in place."""
+        raise NotImplementedError
+
+    def probabilities(self, logits: Tensor, from_frame: Tensor) -> Tensor:
+        """The final [T, triplets], from these logits and the frame model's [T, triplets] probabilities."""
+        raise NotImplementedError
