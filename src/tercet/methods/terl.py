@@ -1,0 +1,156 @@
+"""Tail-Enhanced Representation Learning (Gui and Wang, MICCAI 2024) as an objective for the one loop."""
+
+import copy
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from tercet.inference.runtime import Runtime
+from tercet.methods import bank
+from tercet.methods.plain import Loss, Plain
+from tercet.models.frame import FrameModel
+from tercet.training.augment import augment
+from tercet.training.batches import FrameBatch
+from tercet.training.settings import Settings
+from tercet.vocabulary import HEAD_SHARE
+
+_KEYS_AT_ONCE_ON_CPU = 4
+
+
+class TerlSettings(Settings):
+    alpha: float = Field(1.0, ge=0)
+    """The paper's α. The contrastive term's weight is `alpha` × `contrast_weight`."""
+    beta: float = Field(1.0, ge=0)
+    """The paper's β. The prototype term's weight is `beta` × `prototype_weight`."""
+    contrast_weight: float = Field(0.01, ge=0)
+    prototype_weight: float = Field(0.1, ge=0)
+    cam: bool = True
+    prototypes: tuple[Literal["instrument", "verb", "target"], ...] = ("instrument", "verb", "target")
+    k: int = Field(7, ge=0)
+    temperature: float = Field(0.07, gt=0)
+    bank_size: int = Field(16_384, ge=1, le=2**20)
+    momentum: float = Field(0.999, ge=0, le=1)
+    head_share: float = Field(HEAD_SHARE, gt=0, le=1)
+    warmup_epochs: int = Field(1, ge=0)
+    """Epochs in which only the part heads and the contrastive term train."""
+
+
+class TailBranch(nn.Module):
+    """Equation (3), pooled first. A 1 × 1 convolution and a mean commute, and the mean of a CAM is its logit."""
+
+    def __init__(self, width: int, cam: bool) -> None:
+        super().__init__()
+        self.cam = cam
+        self.mix = nn.Linear(width + cam, width)
+
+    def forward(self, features: Tensor, logits: Tensor, frames: Tensor, triplets: Tensor) -> Tensor:
+        """[B, D] and [B, K] of a batch, and [N] (frame, triplet) instances → [N, D] embeddings."""
+        own = [logits[frames, triplets, None]] if self.cam else []
+        return self.mix(torch.cat([*own, features[frames]], dim=1))
+
+
+class Terl(Plain):
+    """The classification terms, plus the tail branch, instance-level contrast and prototypes: equation (1)."""
+
+    def __init__(
+        self, model: FrameModel, loss: Loss, runtime: Runtime, settings: TerlSettings, shares: np.ndarray, epochs: int
+    ) -> None:
+        """`shares` is each triplet's share of the training frames."""
+        super().__init__(model, loss, runtime)
+        vocabulary = model.outputs.vocabulary
+        self.settings = settings
+        self.is_tail = shares <= settings.head_share
+        self.warmup_epochs = min(settings.warmup_epochs, epochs - 1)
+        self.tail = TailBranch(model.width, settings.cam)
+        self.key_model = copy.deepcopy(model).requires_grad_(False)
+        self.key_tail = copy.deepcopy(self.tail).requires_grad_(False)
+        self.bank = bank.Bank(settings.bank_size, model.width)
+        self.parts = {
+            part: runtime.put(vocabulary.part(part).of_triplet)
+            for part in vocabulary.parts
+            if part in settings.prototypes
+        }
+        self.memberships = {part: nn.functional.one_hot(ids).T.float() for part, ids in self.parts.items()}
+        self.needs_keys = settings.alpha > 0 or (settings.beta > 0 and bool(self.parts))
+        self.run_keys: Callable[[Tensor], tuple[Tensor, Tensor]] = self.key_model.__call__
+        self._new_keys: tuple[Tensor, Tensor] | None = None
+
+    def train(self, mode: bool = True) -> "Terl":
+        # A key must not depend on the frames beside it, as it would through batch statistics.
+        super().train(mode)
+        self.key_model.eval()
+        return self
+
+    def use_compiler(self) -> None:
+        super().use_compiler()
+        compiled = torch.compile(self.key_model.forward, dynamic=False)
+        size = _KEYS_AT_ONCE_ON_CPU if self.runtime.device.type == "cpu" else 16
+
+        def in_equal_batches(images: Tensor) -> tuple[Tensor, Tensor]:
+            rows = torch.arange(len(images) + -len(images) % size, device=images.device).clamp(max=len(images) - 1)
+            features, logits = zip(*(compiled(images[chunk]) for chunk in rows.split(size)), strict=True)
+            return torch.cat(features)[: len(images)], torch.cat(logits)[: len(images)]
+
+        self.run_keys = in_equal_batches
+
+    def terms(self, batch: FrameBatch, features: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        terms, settings = super().terms(batch, features, logits), self.settings
+        instances = np.nonzero(batch.labels & self.is_tail)
+        frames, triplets = map(self.runtime.put, instances)
+        keys = self.keys(batch, *instances) if self.needs_keys and len(frames) else None
+        with torch.autocast(features.device.type, enabled=False):
+            embeddings = self.tail(features, logits, frames, triplets)
+            if len(frames):
+                scores = self.model.classify(embeddings)[:, : len(self.is_tail)]
+                terms["tail"] = self.loss(scores, torch.zeros_like(scores).scatter_(1, triplets[:, None], 1.0))
+            if keys is not None:
+                self._new_keys = keys, triplets
+                queries = normalize(embeddings)
+                if settings.alpha:
+                    terms["contrast"] = (
+                        settings.alpha * settings.contrast_weight * self._contrast(queries, keys, triplets)
+                    )
+                if settings.beta and self.parts:
+                    terms["prototype"] = settings.beta * settings.prototype_weight * self._prototypes(queries, triplets)
+        waiting = ("triplet", "tail", "prototype") if batch.epoch < self.warmup_epochs else ()
+        return {name: value for name, value in terms.items() if name not in waiting}
+
+    @torch.no_grad()
+    def keys(self, batch: FrameBatch, frames: np.ndarray, triplets: np.ndarray) -> Tensor:
+        """Each instance's embedding by the key encoder, from the second view of its frame."""
+        needed, rows = np.unique(frames, return_inverse=True)
+        features, logits = self.run_keys(augment(batch.pixels[needed], batch.views[1, needed], self.runtime))
+        with torch.autocast(features.device.type, enabled=False):
+            return normalize(self.key_tail(features, logits, self.runtime.put(rows), self.runtime.put(triplets)))
+
+    def _contrast(self, queries: Tensor, keys: Tensor, triplets: Tensor) -> Tensor:
+        stored, labels = self.bank.contents()
+        positives = bank.draw_positives(triplets, labels, self.settings.k)
+        return bank.contrastive_loss(queries, keys, stored, positives, self.settings.temperature)
+
+    def _prototypes(self, queries: Tensor, triplets: Tensor) -> Tensor:
+        sums, counts = bank.class_sums(*self.bank.contents(), len(self.is_tail))
+        losses = [
+            bank.prototype_loss(queries, classes[triplets], *bank.prototypes(sums, counts, self.memberships[part]))
+            for part, classes in self.parts.items()
+        ]
+        return torch.stack(losses).sum()
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        """The bank changes only now, when the backward pass no longer reads it."""
+        if self._new_keys:
+            self.bank.add(*self._new_keys)
+            self._new_keys = None
+        if self.needs_keys:
+            slow, fast = _floats(self.key_model, self.key_tail), _floats(self.model, self.tail)
+            torch._foreach_lerp_(slow, fast, 1 - self.settings.momentum)
+
+
+def _floats(*modules: nn.Module) -> list[Tensor]:
+    return [t for module in modules for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]

@@ -1,0 +1,1 @@
+"""From a recipe, through stages, to a run folder."""

@@ -1,0 +1,141 @@
+"""From a recipe and a fold's videos, through stages, to a model."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tercet.data.dataset import class_counts
+from tercet.models.network import average
+from tercet.models.spec import FrameSpec, MemberSpec, ModelSpec
+from tercet.models.store import WEIGHTS, prefixed, read_spec, read_weights, save_model
+from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.recipe import MemberSettings, Recipe
+from tercet.pipeline.stage import Done, Stages
+from tercet.pipeline.teachers import Search, teach
+from tercet.pipeline.temporal_stage import FeatureStage, TemporalStage
+from tercet.predictions.card import Card, Record
+from tercet.predictions.thresholds import fit_thresholds
+
+
+class Choices(Record):
+    """What validation decided for one member."""
+
+    epoch: int | None = None
+    teacher_epochs: list[int] = []
+    temporal_epoch: int | None = None
+
+
+@dataclass(frozen=True)
+class Built:
+    """One member's finished stages."""
+
+    settings: MemberSettings
+    frame: Done
+    temporal: Done | None
+    search: Search | None
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(
+            epoch=self.frame.result["epoch"],
+            teacher_epochs=self.search.epochs if self.search else [],
+            temporal_epoch=self.temporal.result["epoch"] if self.temporal else None,
+        )
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model's members. `validated` are those that saw the validation videos: the same, or an earlier pass."""
+
+    members: list[Built]
+    inputs: Inputs
+    validated: list[Built]
+    validated_on: Inputs
+
+
+def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit: bool) -> Trained:
+    """With `refit`, the validation videos only make the choices, and the final model trains on them too."""
+    members = recipe.each_member()
+    labels = [f"member {number + 1}: " if len(members) > 1 else "" for number in range(len(members))]
+    refit = refit and bool(inputs.validation)
+    prefixes = [f"{prefix}{'selection: ' if refit else ''}{label}" for label in labels]
+    first = [_member(each, inputs, stages, name, Choices()) for each, name in zip(members, prefixes, strict=True)]
+    if not refit:
+        return Trained(first, inputs, first, inputs)
+    everything = replace(inputs, train=inputs.train + inputs.validation, validation=())
+    final = [
+        _member(each.settings, everything, stages, prefix + label, each.choices)
+        for each, label in zip(first, labels, strict=True)
+    ]
+    return Trained(final, everything, first, inputs)
+
+
+def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, given: Choices) -> Built:
+    stage = FrameStage(
+        prefix + ("student" if settings.distill else "frame model"), settings.frame(), inputs, given.epoch
+    )
+    search = None
+    if settings.distill:
+        taught = teach(stage, settings, inputs, stages, prefix, given.teacher_epochs)
+        stage, search = taught.student, taught.search
+    frame, temporal = stages.get(stage), None
+    if settings.temporal:
+        features = stages.get(FeatureStage(f"{prefix}features", frame, inputs, stage.runtime)).folder
+        temporal = stages.get(
+            TemporalStage(
+                f"{prefix}temporal model",
+                settings.temporal,
+                features,
+                inputs,
+                stage.runtime,
+                settings.seed,
+                given.temporal_epoch,
+            )
+        )
+    return Built(settings, frame, temporal, search)
+
+
+def parents(recipe: Recipe) -> list[Card]:
+    """The models that a recipe's members and teachers start from."""
+    members = recipe.each_member()
+    frames = [*members, *(member.teacher() for member in members if member.distill)]
+    return [read_spec(init).card for init in {frame.init for frame in frames} if init]
+
+
+def save(trained: Trained, recipe: Recipe, folder: Path) -> None:
+    inputs, inherited = trained.inputs, parents(recipe)
+    members: list[MemberSpec] = []
+    weights: dict[str, torch.Tensor] = {}
+    for number, built in enumerate(trained.members):
+        temporal = built.settings.temporal.spec() if built.settings.temporal else None
+        members.append(MemberSpec(frame=FrameSpec(**built.frame.result["spec"]), temporal=temporal))
+        for name, done in (("frame", built.frame), ("temporal", built.temporal)):
+            if done:
+                stored = {key: tensor.clone() for key, tensor in read_weights(done.folder / WEIGHTS).items()}
+                weights |= prefixed(f"members.{number}.{name}.", stored)
+    card = Card(
+        vocabulary=inputs.vocabulary,
+        fps=inputs.fps,
+        causal=all(member.temporal is None or member.temporal.causal for member in members),
+        trained_on=sorted(
+            {i for ids in [v.ids for v in inputs.train] + [c.trained_on for c in inherited] for i in ids}
+        ),
+        selected_on=sorted(
+            {i for ids in [v.ids for v in inputs.validation] + [c.selected_on for c in inherited] for i in ids}
+        ),
+        training_frames=sum(len(video.frames) for video in inputs.train),
+        class_frames=class_counts(inputs.train).tolist(),
+        caveat=next((card.caveat for card in inherited if card.caveat), None),
+        recipe=recipe.public(),
+        choices=[built.choices.model_dump(exclude_defaults=True) for built in trained.members],
+    )
+    spec = ModelSpec(card=card, members=members, average=recipe.average)
+    if videos := trained.validated_on.validation:
+        votes = [
+            torch.from_numpy(np.load((b.temporal or b.frame).folder / VALIDATION_SCORES)) for b in trained.validated
+        ]
+        spec.card.thresholds = fit_thresholds(np.concatenate([v.labels for v in videos]), average(spec, votes).numpy())
+    save_model(folder, spec, weights)

@@ -1,0 +1,63 @@
+"""The run folder: what was asked for, and what came of it."""
+
+from pathlib import Path
+from typing import Any
+
+from tercet.errors import TercetError, listing
+from tercet.files import children, write_json
+from tercet.pipeline.teachers import Search
+from tercet.predictions.card import Record, read_record
+
+RUN_FILE = "run.json"
+
+
+class FoldRecord(Record):
+    videos: dict[str, list[str]]
+    stages: dict[str, str]
+    """Each stage's label, by its folder's name."""
+    searches: list[Search] = []
+    mean_ap: dict[str, float | None] | None = None
+    """On the test videos, under the official protocol."""
+
+
+class RunRecord(Record):
+    format: str = "tercet-run"
+    version: int = 1
+    recipe: dict[str, Any]
+    data: str
+    data_id: str
+    """Recognises the dataset after a move."""
+    split: list[dict[str, list[str]]] | None
+    stage_folder: str = "stages"
+    """Relative to the run."""
+    folds: dict[int, FoldRecord] = {}
+    """The finished ones, by number."""
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RUN_FILE, self.model_dump(mode="json"))
+
+
+def read_run(folder: Path) -> RunRecord:
+    return read_record(folder / RUN_FILE, RunRecord)
+
+
+def claim(folder: Path, wanted: RunRecord) -> RunRecord:
+    """The record to carry on with. Refuses a folder in which that would replace someone's work."""
+    if not (folder / RUN_FILE).exists():
+        if folder.is_dir() and (found := children(folder)):
+            raise TercetError(
+                f"{folder}: is not empty ({listing(p.name for p in found)}) and not a run. Choose another."
+            )
+        return wanted
+    earlier = read_run(folder)
+    ignored = ("name", "description", "compile")
+    differences = [
+        key for key, value in earlier.recipe.items() if key not in ignored and wanted.recipe.get(key) != value
+    ]
+    differences += ["split"] if earlier.split != wanted.split else []
+    differences += ["dataset"] if earlier.data != wanted.data and earlier.data_id != wanted.data_id else []
+    if not differences:
+        return wanted.model_copy(update={"folds": earlier.folds if earlier.data_id == wanted.data_id else {}})
+    if earlier.folds:
+        raise TercetError(f"{folder}: holds a finished run with another {listing(differences)}. Choose another --out.")
+    return wanted

@@ -1,0 +1,113 @@
+"""The stages after a frame model: its features, and a temporal model on them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from tercet.console import progress
+from tercet.files import atomic
+from tercet.inference.encoder import encode_cached
+from tercet.inference.runtime import Runtime
+from tercet.methods.plain import hard_targets, start_at_prior
+from tercet.methods.temporal import TemporalObjective, TemporalSettings
+from tercet.models.frame import FrameModel, Outputs
+from tercet.models.network import new_temporal
+from tercet.models.spec import FrameSpec
+from tercet.models.store import WEIGHTS, read_weights, write_weights
+from tercet.pipeline.frame_stage import VALIDATION_SCORES, save_array, training_result
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.stage import Done, Result, Stage
+from tercet.training.batches import Sequences
+from tercet.training.log import Metrics
+from tercet.training.loop import VALIDATION_AP, Schedule, Trainer
+
+FEATURES = "features.npy"
+SCORES = "scores.npy"
+
+
+def write_features(folder: Path, label: str, model: FrameModel, inputs: Inputs, runtime: Runtime) -> None:
+    """Save the pooled features and triplet probabilities of the training frames, then the validation frames."""
+    runtime.place(model)
+    frames = inputs.frames(inputs.train + inputs.validation, model.spec.image_size)
+    with atomic(folder / FEATURES) as partial, progress(label, len(frames)) as advance:
+        features = np.lib.format.open_memmap(partial, "w+", np.float32, (len(frames), model.width))
+        logits = encode_cached(model, frames, runtime, features=features, advance=advance)
+        features.flush()
+        del features
+    save_array(folder / SCORES, expit(logits[:, : len(inputs.vocabulary)]))
+
+
+@dataclass(frozen=True)
+class FeatureStage(Stage):
+    kind = "features"
+    label: str
+    frame_model: Done
+    inputs: Inputs
+    runtime: Runtime
+
+    def settings(self) -> dict[str, Any]:
+        return {"frame_model": self.frame_model.folder.name}
+
+    def run(self, folder: Path) -> Result:
+        model = FrameModel(FrameSpec(**self.frame_model.result["spec"]), self.inputs.vocabulary)
+        model.load_state_dict(read_weights(self.frame_model.folder / WEIGHTS))
+        write_features(folder, self.label, model, self.inputs, self.runtime)
+        return {}
+
+
+@dataclass(frozen=True)
+class TemporalStage(Stage):
+    kind = "temporal"
+    label: str
+    temporal: TemporalSettings
+    features: Path
+    inputs: Inputs
+    runtime: Runtime
+    seed: int
+    until: int | None = None
+
+    def detail(self) -> str:
+        return f"{self.temporal.kind}, {self.until or self.temporal.epochs} epochs on features"
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "temporal": self.temporal.model_dump(mode="json"),
+            "features": self.features.name,
+            "seed": self.seed,
+            "until": self.until or self.temporal.epochs,
+        }
+
+    def guess(self) -> Result:
+        return {"epoch": self.until or self.temporal.epochs}
+
+    def run(self, folder: Path) -> Result:
+        settings, inputs, outputs = self.temporal, self.inputs, Outputs(self.inputs.vocabulary)
+        features, from_frame = np.load(self.features / FEATURES, mmap_mode="r"), np.load(self.features / SCORES)
+        targets = hard_targets(inputs.train, outputs)
+        with self.runtime.repeatable():
+            torch.manual_seed(self.seed)
+            model = new_temporal(settings.spec(), features.shape[1], inputs.vocabulary)
+            for name, layer in model.named_modules():
+                if name.endswith("head"):
+                    start_at_prior(layer, targets)
+        objective = TemporalObjective(model, outputs, targets, settings.part_weight, self.runtime)
+        batches = settings.batches(Sequences(features, targets, [video.frames for video in inputs.train]), self.seed)
+        starts = np.cumsum([len(targets)] + [len(video.frames) for video in inputs.validation])
+
+        def probabilities() -> np.ndarray:
+            spans = zip(inputs.validation, starts, starts[1:], strict=False)
+            return np.concatenate([objective.predict(features[a:b], v.frames, from_frame[a:b]) for v, a, b in spans])
+
+        def after_epoch(epoch: int) -> Metrics:
+            return {VALIDATION_AP: inputs.validation_ap(probabilities())} if inputs.validation else {}
+
+        schedule = Schedule(settings.optimizer, settings.epochs, self.seed, self.until, settings.select == "best")
+        fitted = Trainer(objective, batches, schedule, self.runtime, folder).fit(self.label, after_epoch)
+        write_weights(folder / WEIGHTS, model.state_dict())
+        if inputs.validation:
+            save_array(folder / VALIDATION_SCORES, probabilities())
+        return training_result(fitted)

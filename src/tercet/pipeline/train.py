@@ -1,0 +1,234 @@
+"""`train`: check the data, plan the stages, run them for each fold, and score the test videos."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from tercet.console import say
+from tercet.data.check import check
+from tercet.data.dataset import Dataset, Video
+from tercet.data.load import require_outside
+from tercet.data.splits import Fold, hold_out, make_folds
+from tercet.errors import TercetError, listing
+from tercet.evaluation.evaluate import Evaluation, evaluate
+from tercet.files import PathLike, digest, remove, remove_partial, write_json
+from tercet.inference.predictor import load, predict_sources
+from tercet.models.store import read_spec
+from tercet.pipeline import build
+from tercet.pipeline.catalogue import DEFAULT_RECIPE
+from tercet.pipeline.frame_stage import FrameStage
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.recipe import Overrides, Recipe, load_recipe
+from tercet.pipeline.run import FoldRecord, RunRecord, claim, read_run
+from tercet.pipeline.stage import Plan, Result, Stage, Stages, read_stage
+from tercet.predictions.folder import merge
+from tercet.training.log import write_metrics
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train` made. Folds count from 1; a run without folds has only number 1."""
+
+    folder: Path
+    models: dict[int, Path]
+    evaluations: dict[int, Evaluation]
+    """Of the folds that have test videos."""
+
+    @property
+    def model(self) -> Path:
+        if len(self.models) > 1:
+            raise TercetError(f"{self.folder}: has a model for each fold. Pick one from `models`.")
+        return next(iter(self.models.values()))
+
+    def summary(self) -> dict[str, tuple[float, float | None]]:
+        """Each AP's mean and sample standard deviation over the folds."""
+        results = [evaluation.mean_ap for evaluation in self.evaluations.values()]
+        columns = {key: [r[key] or 0.0 for r in results] for key in (results or [{}])[0] if results[0][key] is not None}
+        return {key: mean_and_deviation(values) for key, values in columns.items()}
+
+
+def mean_and_deviation(values: list[float]) -> tuple[float, float | None]:
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+@dataclass(frozen=True)
+class PredictStage(Stage):
+    kind = "predictions"
+    label: str
+    model: Path
+    videos: tuple[Video, ...]
+    recipe: Recipe
+
+    def settings(self) -> dict[str, Any]:
+        return {"videos": [video.name for video in self.videos], "label": self.label}
+
+    def content(self) -> object:
+        return read_spec(self.model).card.id, [video.source.stamp() for video in self.videos if video.source]
+
+    def run(self, folder: Path) -> Result:
+        model = load(
+            self.model, device=self.recipe.device, precision=self.recipe.precision, compile=self.recipe.compile
+        )
+        sources = [video.source for video in self.videos if video.source]
+        if failed := predict_sources(model, sources, folder / "predictions").failed:
+            raise TercetError("\n".join(failed.values()))
+        return {}
+
+
+def train(
+    data: PathLike | Dataset,
+    out: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    split: PathLike | None = None,
+    fold: int | str = "all",
+    set: Overrides = (),
+    stage_folder: PathLike | None = None,
+) -> Run:
+    """Train a recipe on a dataset. The same call again resumes, and repeats nothing that is finished.
+
+    Without a split, the model is for use and trains on every video. With one, each fold's test videos are predicted
+    and scored. Runs with the same `stage_folder` share the stages that they have in common.
+    """
+    settings, folder = load_recipe(recipe or DEFAULT_RECIPE, set), Path(out)
+    checked = check(data, fps=settings.fps)
+    checked.require_trainable()
+    dataset = checked.dataset
+    for problem in checked.problems if not isinstance(data, Dataset) else []:
+        say(f"Warning: {problem.message}")
+    require_outside(folder, [dataset.root])
+    folds = make_folds(dataset, split) if split else [_for_use(dataset, settings)]
+    job = _Job(settings, dataset, folder, folds, split is None, Path(stage_folder or folder / "stages"))
+    numbers = _fold_numbers(fold, folds, split)
+    job.require_unseen_tests(numbers)
+    record = claim(folder, job.record())
+    job.announce(numbers)
+    with job.lock():
+        record.write(folder)
+        remove_partial(folder)
+    evaluations = {number: job.run_fold(number) for number in numbers}
+    models = {number: job.fold_folder(number) / "model" for number in numbers}
+    return Run(folder, models, {number: result for number, result in evaluations.items() if result})
+
+
+def _for_use(dataset: Dataset, recipe: Recipe) -> Fold:
+    selects = any(member.selects for member in recipe.each_member())
+    return hold_out(dataset.videos) if selects else Fold(tuple(dataset.videos))
+
+
+def _fold_numbers(fold: int | str, folds: list[Fold], split: PathLike | None) -> list[int]:
+    numbers = list(range(1, len(folds) + 1))
+    if str(fold).lower() == "all":
+        return numbers
+    if split is None:
+        raise TercetError("--fold needs --split, such as --split cholect45-cv or --split 5-fold.")
+    if str(fold) not in map(str, numbers):
+        raise TercetError(f"The split {split} has the folds {listing(numbers)}; found --fold {fold}.")
+    return [int(fold)]
+
+
+class _Job:
+    def __init__(self, recipe: Recipe, dataset: Dataset, folder: Path, folds: list[Fold], for_use: bool, stages: Path):
+        self.recipe, self.dataset, self.folder, self.folds = recipe, dataset, folder, folds
+        self.for_use, self.stage_folder = for_use, stages
+        self.inputs = Inputs(dataset.vocabulary, dataset.fps, dataset.phases, compile=recipe.compile)
+
+    def lock(self) -> FileLock:
+        """Folds of one run may be trained by separate commands at once."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def fold_folder(self, number: int) -> Path:
+        return self.folder / f"fold-{number}" if len(self.folds) > 1 else self.folder
+
+    def record(self) -> RunRecord:
+        return RunRecord(
+            recipe=self.recipe.model_dump(mode="json"),
+            data=str(self.dataset.root.resolve()),
+            data_id=digest(
+                [digest(v.name, v.ids, v.frames.tobytes(), v.labels.tobytes()) for v in self.dataset.videos]
+            ),
+            split=None if self.for_use else [fold.names() for fold in self.folds],
+            stage_folder=os.path.relpath(self.stage_folder, self.folder),
+        )
+
+    def require_unseen_tests(self, numbers: list[int]) -> None:
+        known = {each for card in build.parents(self.recipe) for each in card.trained_on + card.selected_on}
+        if seen := [video.name for n in numbers for video in self.folds[n - 1].test if known.intersection(video.ids)]:
+            raise TercetError(f"The model in `init` has seen the test videos {listing(seen)}. Test on other videos.")
+
+    def announce(self, numbers: list[int]) -> None:
+        plan = Plan()
+        for number in numbers:
+            self._build(number, plan)
+            if self.folds[number - 1].test:
+                plan.get(self._predict_stage(number))
+        trained = [stage for stage in plan.listed.values() if isinstance(stage, FrameStage)]
+        for distinct in {stage.frame.model_dump_json(): stage for stage in trained}.values():
+            distinct.spec()
+        frames = sum(len(video.frames) for video in self.dataset.videos)
+        say(
+            f"Recipe {self.recipe.name} on {len(self.dataset.videos)} videos, {frames:,} frames ({trained[0].runtime}):"
+        )
+        for stage in plan.listed.values():
+            say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))
+        chosen = any(stage.inputs.validation for stage in trained)
+        selects = any(member.selects for member in self.recipe.each_member())
+        rough = ", give or take what validation chooses" if chosen and selects and len(trained) > len(numbers) else ""
+        say(f"In all: {len(plan.listed)} stages and {plan.epochs} epochs of frame models{rough}.")
+        if selects and not chosen:
+            say("There are no validation videos, so nothing is selected: the recipe's fixed settings apply.")
+
+    def _prefix(self, number: int) -> str:
+        return f"fold {number}: " if len(self.folds) > 1 else ""
+
+    def _build(self, number: int, stages: Stages) -> build.Trained:
+        fold = self.folds[number - 1]
+        inputs = replace(self.inputs, train=fold.train, validation=fold.validation)
+        return build.build(self.recipe, inputs, stages, self._prefix(number), refit=self.for_use)
+
+    def _predict_stage(self, number: int) -> PredictStage:
+        label, model = f"{self._prefix(number)}test predictions", self.fold_folder(number) / "model"
+        return PredictStage(label, model, self.folds[number - 1].test, self.recipe)
+
+    def run_fold(self, number: int) -> Evaluation | None:
+        fold, folder, stages = self.folds[number - 1], self.fold_folder(number), Stages(self.stage_folder)
+        trained = self._build(number, stages)
+        build.save(trained, self.recipe, folder / "model")
+        evaluation = None
+        if fold.test:
+            merge([stages.get(self._predict_stage(number)).folder / "predictions"], folder / "predictions")
+            if any(video.labels.any() for video in fold.test):
+                evaluation = evaluate(folder / "predictions", replace(self.dataset, videos=list(fold.test)))
+                write_json(folder / "evaluation.json", evaluation.to_json())
+        with self.lock():
+            record = read_run(self.folder)
+            record.folds[number] = FoldRecord(
+                videos=fold.names(),
+                stages={done.folder.name: done.label for done in stages.used.values()},
+                searches=[built.search for built in trained.validated if built.search],
+                mean_ap=evaluation.mean_ap if evaluation else None,
+            )
+            record.write(self.folder)
+            self._gather(record)
+        return evaluation
+
+    def _gather(self, record: RunRecord) -> None:
+        """Put all finished folds' metrics in one file, and their predictions in one folder."""
+        labels = {name: label for fold in record.folds.values() for name, label in fold.stages.items()}
+        histories = {
+            label: read_stage(self.stage_folder / name)["result"].get("history", []) for name, label in labels.items()
+        }
+        write_metrics(
+            self.folder / "metrics.csv", [{"stage": k, **row} for k, rows in histories.items() for row in rows]
+        )
+        if len(self.folds) > 1:
+            tested = {number: fold.videos["test"] for number, fold in record.folds.items() if fold.videos["test"]}
+            names = [name for each in tested.values() for name in each]
+            remove(self.folder / "predictions")
+            if names and len(names) == len({*names}):
+                merge([self.fold_folder(number) / "predictions" for number in tested], self.folder / "predictions")

@@ -1,0 +1,50 @@
+"""Optimisers and the learning-rate schedule."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from tercet.training.settings import Settings
+
+
+class OptimizerSettings(Settings):
+    name: Literal["adamw", "adam", "sgd"] = "adamw"
+    lr: float = Field(1e-4, gt=0)
+    """The highest rate."""
+    weight_decay: float = Field(0.0, ge=0)
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """For SGD."""
+    head_lr: float = Field(1.0, gt=0)
+    """The rate of everything but the backbone, as a multiple of `lr`."""
+    warmup: float = Field(0.0, ge=0, le=1)
+    """The share of the run over which the rate climbs, linearly, from `start` × `lr`."""
+    start: float = Field(0.0, ge=0)
+    decay: Literal["cosine", "exponential"] = "cosine"
+    end: float = Field(0.1, ge=0)
+    """The last rate, as a multiple of `lr`."""
+    clip: float | None = Field(None, gt=0)
+    """The largest norm that the gradient may have."""
+
+    def factor(self, done: float) -> float:
+        """The rate, as a multiple of `lr`, when this share of the run is done."""
+        if done < self.warmup:
+            return self.start + (1 - self.start) * done / self.warmup
+        after = (done - self.warmup) / (1 - self.warmup)
+        if self.decay == "exponential":
+            return float(self.end**after)
+        return self.end + (1 - self.end) * (1 + math.cos(math.pi * after)) / 2
+
+    def build(self, module: nn.Module) -> torch.optim.Optimizer:
+        """A fused optimiser. Each group's `peak` is its highest rate."""
+        by_rate: dict[float, list[nn.Parameter]] = {}
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                by_rate.setdefault(self.lr * (1 if "backbone." in name else self.head_lr), []).append(parameter)
+        groups = [{"params": parameters, "peak": rate} for rate, parameters in by_rate.items()]
+        if self.name == "sgd":
+            return torch.optim.SGD(groups, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
+        kind = torch.optim.AdamW if self.name == "adamw" else torch.optim.Adam
+        return kind(groups, self.lr, weight_decay=self.weight_decay, fused=True)
