@@ -1,0 +1,288 @@
+"""The commands and their options. Imports wait until a command runs, so that `--help` is quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import tercet
+from tercet.errors import TercetError
+
+app = typer.Typer(
+    help="Recognise surgical actions, as (instrument, verb, target) triplets, in laparoscopic video.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A dataset folder.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model folder, such as RUN/model.")]
+Predictions = Annotated[Path, Argument(metavar="PREDICTIONS", help="A predictions folder, or one file of it.")]
+Out = Annotated[Path, Option(help="The folder to write to.")]
+Labels = Annotated[Path, Option(help="The dataset that holds the true labels.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Split = Annotated[str | None, Option(help="An official split, K-fold, leave-one-out, or a split file.")]
+Fold = Annotated[str, Option(help="A fold's number, from 1, or all.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")]
+Protocol = Annotated[str, Option(help="official, challenge or pooled.")]
+Overlap = Annotated[bool, Option("--overlap", help="Leave out labelled frames that have no prediction.")]
+AllowSeen = Annotated[bool, Option("--allow-seen", help="Score videos that the model was trained or validated on.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
+Compile = Annotated[bool | None, Option(help="Compile the model. By default, only where that repays its time.")]
+Exclude = Annotated[Path | None, Option(help="A table of spans (video, start, end) whose pictures are left out.")]
+Threshold = Annotated[float | None, Option(help="One threshold for all classes, in place of the model's own.")]
+
+
+def _print_json(content: Any) -> None:
+    print(json.dumps(content, indent=1, allow_nan=False))
+
+
+@app.command()
+def demo(out: Out = Path("tercet-demo")) -> None:
+    """Train, predict, score and report on a small synthetic dataset. Needs no network."""
+    from tercet.cli import show
+
+    show.demo(tercet.demo(out))
+
+
+@app.command()
+def check(
+    data: Data,
+    as_json: Json = False,
+    fps: Annotated[float | None, Option(help="The rate at which timed labels are sampled. 1 by default.")] = None,
+) -> None:
+    """List a dataset's videos, classes and problems."""
+    from tercet.cli import show
+
+    checked = tercet.check(data, fps=fps)
+    (_print_json if as_json else show.checked)(checked.to_json())
+    raise typer.Exit(0 if checked.ok else 1)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The run folder.")],
+    recipe: Annotated[str | None, Option(help="A recipe's name or file. See `tercet recipes`.")] = None,
+    split: Split = None,
+    fold: Fold = "all",
+    changes: Set = None,
+) -> None:
+    """Train a model. The same command again resumes."""
+    from tercet.cli import show
+
+    show.run(tercet.train(data, out, recipe=recipe, split=split, fold=fold, set=changes or ()))
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Videos, frame folders, folders of them, datasets.")
+    ],
+    out: Out,
+    online: Annotated[bool, Option("--online", help="Refuse a model that looks at later frames.")] = False,
+    fps: Annotated[float | None, Option(help="A frame folder's rate, or the rate to sample videos at.")] = None,
+    features: Annotated[bool, Option("--features", help="Also save each frame's features.")] = False,
+    challenge: Annotated[bool, Option("--challenge", help="Write the challenge's JSON in place of CSV.")] = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    compile: Compile = None,
+) -> None:
+    """Score every frame of some videos. Finished videos are skipped."""
+    loaded = tercet.load(model, device=device, precision=precision, compile=compile)
+    done = tercet.predict(loaded, inputs, out, online=online, fps=fps, features=features, challenge=challenge)
+    if done.written or done.skipped:
+        print(f"{out}: {len(done.written)} videos predicted, {len(done.skipped)} already finished.")
+    if done.failed:
+        heading = [f"{len(done.failed)} videos failed:"] if len(done.failed) > 1 else []
+        raise TercetError("\n".join(heading + list(done.failed.values())))
+
+
+@app.command()
+def evaluate(
+    predictions: Predictions,
+    labels: Labels,
+    protocol: Protocol = "official",
+    as_json: Json = False,
+    overlap: Overlap = False,
+    allow_seen: AllowSeen = False,
+) -> None:
+    """Score predictions against labels."""
+    from tercet.cli import show
+
+    result = tercet.evaluate(predictions, labels, protocol=protocol, overlap=overlap, allow_seen=allow_seen)
+    if as_json:
+        _print_json(result.to_json())
+    else:
+        show.evaluation(result)
+
+
+@app.command()
+def compare(
+    methods: Annotated[
+        list[str],
+        Argument(
+            metavar="PREDICTIONS...", help="The reference first. Give a method's seeds as NAME=A,B,C or 'NAME=A*'."
+        ),
+    ],
+    labels: Labels,
+    protocol: Protocol = "official",
+    as_json: Json = False,
+    format: Annotated[Literal["table", "json", "csv", "markdown", "latex"], Option(help="What to print.")] = "table",
+    overlap: Overlap = False,
+    allow_seen: AllowSeen = False,
+    resamples: Annotated[int, Option(help="How often to resample the videos.")] = 1000,
+) -> None:
+    """Compare methods on the same frames, with paired intervals."""
+    from tercet.cli import show
+
+    result = tercet.compare(
+        methods, labels, protocol=protocol, overlap=overlap, allow_seen=allow_seen, resamples=resamples
+    )
+    if as_json or format == "json":
+        _print_json(result.to_json())
+    else:
+        show.comparison(result, format)
+
+
+@app.command()
+def report(
+    predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help="A predictions folder or file, or a run.")],
+    out: Out,
+    source: Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")] = None,
+    labels: Annotated[Path | None, Option(help="A dataset, to show its true labels.")] = None,
+    model: Annotated[Path | None, Option(help="A model, to show key frames with activation maps.")] = None,
+    exclude: Exclude = None,
+    threshold: Threshold = None,
+    copy: Annotated[bool, Option("--copy", help="Copy the videos in, so that the report can be moved.")] = False,
+) -> None:
+    """Write pages that open from disk, with each video's segments as CSV and WebVTT."""
+    print(
+        tercet.report(
+            predictions, out, source=source, labels=labels, model=model, exclude=exclude, threshold=threshold, copy=copy
+        )
+    )
+
+
+@app.command()
+def find(
+    pattern: Annotated[str, Argument(metavar="PATTERN", help="A class name, with * for anything: 'clipper/clip/*'.")],
+    predictions: Predictions,
+    clips: Annotated[Path | None, Option(help="Also cut each segment out, into this folder.")] = None,
+    source: Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")] = None,
+    exclude: Exclude = None,
+    threshold: Threshold = None,
+    as_json: Json = False,
+) -> None:
+    """List every matching segment, as CSV."""
+    from tercet.predictions.segments import segments_csv
+
+    found = tercet.find(pattern, predictions, clips=clips, source=source, exclude=exclude, threshold=threshold)
+    if as_json:
+        _print_json([vars(segment) for segment in found])
+    else:
+        sys.stdout.write(segments_csv(found))
+
+
+@app.command()
+def live(
+    model: Model,
+    source: Annotated[str, Argument(metavar="SOURCE", help="A video file, a camera's number, or an rtsp:// address.")],
+    video: Annotated[Path | None, Option(help="Also write this MP4 file, with the actions drawn on it.")] = None,
+    fps: Annotated[float | None, Option(help="Frames a second to score: a multiple of the model's rate.")] = None,
+    seconds: Annotated[float | None, Option(help="Stop after this long.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    compile: Compile = None,
+) -> None:
+    """Score a stream as it comes, and print JSON Lines."""
+    import signal
+    from contextlib import closing, suppress
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the video is finished properly.
+    loaded = tercet.load(model, device=device, precision=precision, compile=compile)
+    with (
+        suppress(KeyboardInterrupt),
+        closing(tercet.live(loaded, source, video=video, fps=fps, seconds=seconds)) as results,
+    ):
+        for result in results:
+            print(json.dumps(result.to_json()), flush=True)
+
+
+@app.command()
+def export(model: Model, out: Out) -> None:
+    """Write a causal model as ONNX, checked against PyTorch."""
+    exported = tercet.export(model, out)
+    print(f"{exported.path}: within {exported.difference:.1e} of PyTorch.")
+
+
+@app.command()
+def recipes(name: Annotated[str | None, Argument(help="Print this recipe or sweep in full.")] = None) -> None:
+    """List the built-in recipes and sweeps, or print one."""
+    from tercet.cli import show
+
+    show.recipes(name)
+
+
+@app.command()
+def sweep(
+    study: Annotated[str, Argument(metavar="SWEEP", help="A sweep's name or file. See `tercet recipes`.")],
+    data: Data,
+    out: Out,
+    recipe: Annotated[str | None, Option(help="In place of the sweep's recipe.")] = None,
+    split: Split = None,
+    fold: Annotated[str | None, Option(help="A fold's number, from 1, or all.")] = None,
+    seeds: Annotated[list[int] | None, Option("--seed", help="In place of the sweep's seeds. May be repeated.")] = None,
+    changes: Set = None,
+) -> None:
+    """Run a recipe over many settings, seeds and folds, and write a table and a plot."""
+    from tercet.cli import show
+
+    show.table(
+        tercet.sweep(study, data, out, recipe=recipe, split=split, fold=fold, seeds=seeds, set=changes or ()).table()
+    )
+    print(f"Tables and plots: {out}")
+
+
+@app.command()
+def ensemble(models: Annotated[list[Path], Argument(metavar="MODEL...", help="Finished models.")], out: Out) -> None:
+    """Make one model that averages several models' probabilities."""
+    print(tercet.ensemble(models, out))
+
+
+@app.command("import")
+def import_(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="fold0_NAME.pth; several make an ensemble.")],
+    out: Out,
+    fold: Annotated[int | None, Option(help="The official fold, 1 to 5, if the file's name does not give it.")] = None,
+) -> None:
+    """Turn released SD-Swin weights into a model, without running pickled code."""
+    print(tercet.import_sd_swin(files, out, fold=fold))
+
+
+@app.command()
+def download(
+    out: Out,
+    accept_licence: Annotated[bool, Option("--accept-licence", help="Accept the licence without being asked.")] = False,
+    url: Annotated[str | None, Option(help="A mirror of the archive.")] = None,
+) -> None:
+    """Download the open CholecT50 validation set."""
+    from tercet.data.download import LICENCE, URL
+
+    print(LICENCE, file=sys.stderr)
+    accepted = accept_licence or (sys.stdin.isatty() and typer.confirm("Accept these terms?", err=True))
+    print(tercet.download(out, accept_licence=accepted, url=url or URL))
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete what is listed.")] = False) -> None:
+    """List or clear the cache of decoded frames. TERCET_CACHE moves it."""
+    from tercet.cli import show
+
+    show.cache(tercet.cache(clear=clear), clear)

@@ -1,0 +1,166 @@
+"""Printing results for people."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from tercet.console import say
+from tercet.data.cache import CacheEntry, cache_root
+from tercet.errors import listing
+from tercet.evaluation import layout
+from tercet.evaluation.compare import Comparison
+from tercet.evaluation.evaluate import Evaluation
+from tercet.evaluation.layout import HEADINGS, Rows, figure, figures
+from tercet.evaluation.protocols import PROTOCOLS
+from tercet.pipeline import catalogue
+from tercet.vocabulary import COMPONENTS
+
+if TYPE_CHECKING:
+    from tercet.pipeline.train import Run
+    from tercet.workflows.demo import Demo
+
+
+def table(rows: Rows) -> None:
+    print(layout.plain(rows), end="\n\n")
+
+
+def checked(result: dict[str, Any]) -> None:
+    videos, classes = result["videos"], sorted(result["classes"].items(), key=lambda item: -item[1])
+    occurring = [(name, count) for name, count in classes if count]
+    print(f"{result['format']}: {len(videos)} videos, {result['frames']:,} labelled frames at {result['fps']:g} fps.")
+    print(f"{len(occurring)} of its {len(classes)} classes occur.\n")
+    table(
+        [
+            ["Video", "Frames", "With an action"],
+            *([v["name"], f"{v['frames']:,}", f"{v['frames_with_action']:,}"] for v in videos),
+        ]
+    )
+    table([["Class", "Frames", "Share"], *([name, f"{n:,}", f"{n / result['frames']:.1%}"] for name, n in occurring)])
+    for problem in result["problems"]:
+        level = {"error": "Error", "obstacle": "Stops training", "warning": "Warning"}[problem["level"]]
+        print(f"{level}: {problem['message']}")
+    if not result["problems"]:
+        print("No problems.")
+
+
+def _scope(result: Evaluation | Comparison) -> str:
+    rules = PROTOCOLS[result.protocol]
+    return f"Protocol {rules.name}: {rules.description}.\n{len(result.videos)} videos, {result.frames:,} frames.\n"
+
+
+def _notes(result: Evaluation | Comparison) -> list[str]:
+    skipped = f"Not scored, for want of a prediction file: {listing(result.not_scored, 50)}."
+    return [skipped] * bool(result.not_scored) + result.notes
+
+
+def evaluation(result: Evaluation, *, brief: bool = False) -> None:
+    print(_scope(result))
+    if not brief:
+        _evaluation_details(result)
+    rows = [["", *HEADINGS], ["AP (%)", *figures(result.mean_ap)]]
+    if bounds := result.intervals:
+        rows.append(["95% interval", *("{:.1f}–{:.1f}".format(*bounds[k]) if k in bounds else "–" for k in COMPONENTS)])
+    table(rows)
+    print(
+        f"Chance is {result.chance:.1f} for IVT. "
+        + ", ".join(f"Top-{k} {v:.1f}" for k, v in result.top_k.items())
+        + "."
+    )
+    for note in _notes(result):
+        print(note)
+
+
+def _evaluation_details(result: Evaluation) -> None:
+    classes = sorted(result.per_class["ivt"].items(), key=lambda item: -item[1].frames)
+    rows = [
+        [name, "no positives" if c.ap is None else figure(c.ap), f"{c.frames:,}", str(c.videos)] for name, c in classes
+    ]
+    table([["Class", "AP (%)", "Frames", "Videos"], *rows])
+    if groups := result.by_frequency:
+        table([["In training", "AP (%)", "Classes"], *([k, figure(g.ap), str(g.classes)] for k, g in groups.items())])
+    total = sum(result.wrong_parts.values())
+    outcomes = [(k if k in ("found", "no guess") else f"wrong {k}", n) for k, n in result.wrong_parts.items()]
+    table([["True triplets", "Count", "Share"], *([name, f"{n:,}", f"{n / total:.0%}"] for name, n in outcomes)])
+    if calibration := result.calibration:
+        bins = [
+            [f"{b.low:.1f}–{b.high:.1f}", f"{b.count:,}", f"{b.predicted:.3f}", f"{b.observed:.3f}"]
+            for b in calibration.bins
+        ]
+        table([["Calibration", "Scores", "Their mean", "Share true"], *bins])
+
+
+def comparison(result: Comparison, style: str) -> None:
+    rows = layout.comparison_rows(result)
+    if style != "table":
+        text = layout.comparison_csv(result) if style == "csv" else getattr(layout, style)(rows) + "\n"
+        print(text, end="")
+        for note in _notes(result):
+            say(note)
+        return
+    print(_scope(result))
+    table(rows)
+    for each in result.differences:
+        if each.different is not None:
+            verdict = "is better than" if each.mean_ap["ivt"] > 0 else "is worse than"
+            verdict = verdict if each.different else "cannot be told from"
+            print(f"On triplet AP, {each.method} {verdict} {each.reference}.\n")
+        moved = [
+            [m.name, figure(m.reference_ap), figure(m.ap), f"{m.ap - m.reference_ap:+.1f}", f"{m.frames:,}"]
+            for m in each.moved_most
+        ]
+        if moved:
+            table([["Moved most", each.reference, each.method, "Change", "Frames"], *moved])
+    for note in _notes(result):
+        print(note)
+
+
+def run(result: "Run") -> None:
+    if result.evaluations:
+        rows = [[f"Fold {number}", *figures(each.mean_ap)] for number, each in result.evaluations.items()]
+        if len(rows) > 1:
+            summary = result.summary()
+            rows.append(["Mean ± deviation", *(figure(*summary.get(key, (None, None))) for key in COMPONENTS)])
+        table([["Test AP (%), official protocol", *HEADINGS], *rows])
+    for model in result.models.values():
+        print(f"Model: {model}")
+
+
+def demo(result: "Demo") -> None:
+    print("Synthetic data, scored on videos that the model did not train on. This says nothing about real surgery.")
+    evaluation(result.evaluation, brief=True)
+    print(f"\nOpen the report: {shlex.quote(str(result.report))}\n")
+    print("With real data:")
+    print("  tercet check DATA")
+    print("  tercet train DATA --recipe quick --out RUN")
+    print("  tercet predict RUN/model VIDEO.mp4 --out PREDICTIONS")
+    print("  tercet evaluate PREDICTIONS --labels TEST_DATA")
+    print("  tercet report PREDICTIONS --out REPORT")
+
+
+def recipes(name: str | None) -> None:
+    if name is None:
+        for kind in ("recipe", "sweep"):
+            print(
+                f"{kind.capitalize()}s:", *(f"  {n:<18}{text}" for n, text in catalogue.recipes(kind).items()), sep="\n"
+            )
+    elif name in catalogue.built_in("sweep"):
+        print(catalogue.find_file(name, "sweep").read_text(encoding="utf-8"), end="")
+    else:
+        catalogue.find_file(name)
+        from tercet.pipeline.recipe import load_recipe
+
+        print(yaml.safe_dump(load_recipe(name).model_dump(mode="json"), sort_keys=False), end="")
+
+
+def cache(entries: list[CacheEntry], cleared: bool) -> None:
+    if entries:
+        table(
+            [
+                ["Source", "Frames", "Size", "MB"],
+                *([e.source, f"{e.frames:,}", f"{e.size} px", f"{e.bytes / 1e6:,.0f}"] for e in entries),
+            ]
+        )
+    print(
+        f"{cache_root()}: {len(entries)} videos, {sum(e.bytes for e in entries) / 1e9:.2f} GB{', deleted' * cleared}."
+    )

@@ -1,0 +1,143 @@
+"""One operation's page, with its video, segments and key frames."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tercet.data.dataset import Dataset
+from tercet.files import write_text
+from tercet.media.copies import Spans, browser_plays, write_copy
+from tercet.media.sources import Source
+from tercet.predictions.operation import Footage, Operation
+from tercet.predictions.segments import Segment, labelled_segments, segments_csv, segments_vtt
+from tercet.reports import pictures
+from tercet.reports.pages import write_page
+
+if TYPE_CHECKING:
+    from tercet.inference.predictor import Model
+
+_TOP = 5
+_KEY_FRAMES = 8
+_LAST_COLOUR = 7
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a report may have beside the predictions."""
+
+    footage: Footage
+    dataset: Dataset | None
+    model: "Model | None"
+    copy: bool
+
+
+def seconds_per_action(segments: list[Segment]) -> dict[str, float]:
+    """The longest first."""
+    totals: dict[str, float] = defaultdict(float)
+    for segment in segments:
+        totals[segment.action] += segment.end - segment.start
+    return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+
+def write_operation(operation: Operation, extras: Extras, folder: Path, home: str | None) -> None:
+    write_text(folder / "segments.csv", segments_csv(operation.segments))
+    write_text(folder / f"{operation.name}.vtt", segments_vtt(operation.segments))
+    source, hidden = extras.footage.source(operation.name), extras.footage.spans(operation.name)
+    triplets = dict(zip(operation.vocabulary.names, operation.vocabulary.triplets, strict=True))
+    truth, labelled = None, []
+    if (dataset := extras.dataset) and (video := dataset.named(operation.name)):
+        names = dataset.vocabulary.names
+        truth = labelled_segments(operation.name, video.frames, video.labels, dataset.fps, names)
+        labelled = labelled_segments(
+            operation.name, video.frames, np.ones((len(video.frames), 1), bool), dataset.fps, [""]
+        )
+        triplets |= dict(zip(names, dataset.vocabulary.triplets, strict=True))
+    predicted, true = seconds_per_action(operation.segments), seconds_per_action(truth or [])
+    # A lane is the first part (the instrument) and a colour the second (the verb), where there are so many.
+    kinds = {name: triplet[min(1, len(triplet) - 1)] for name, triplet in triplets.items()}
+    colours = {kind: min(n, _LAST_COLOUR) for n, kind in enumerate(dict.fromkeys(map(kinds.get, predicted | true)))}
+    columns = {name: column for column, name in enumerate(triplets)}
+    best = np.argsort(-operation.scores, axis=1, kind="stable")[:, :_TOP]
+    data = {
+        "duration": max([operation.duration, *(segment.end for segment in truth or [])]),
+        "fps": operation.fps,
+        "classes": [
+            {"name": name, "parts": triplet, "colour": colours.get(kinds[name], _LAST_COLOUR)}
+            for name, triplet in triplets.items()
+        ],
+        "lanes": _lanes(operation.segments, truth, triplets, columns),
+        "frames": operation.frames.tolist(),
+        "top": best.tolist(),
+        "percent": np.rint(100 * np.take_along_axis(operation.scores, best, axis=1)).astype(int).tolist(),
+        "labelled": None if truth is None else [[segment.start, segment.end] for segment in labelled],
+        "hidden": hidden,
+    }
+    write_page(
+        folder / "index.html",
+        "operation.html",
+        title=operation.name,
+        home=home,
+        operation=operation,
+        data=data,
+        has_labels=truth is not None,
+        seen=_seen(operation, source, extras),
+        legend=colours.items(),
+        totals=[(columns[name], name, predicted.get(name, 0), true.get(name, 0)) for name in predicted | true],
+        longest=max([*predicted.values(), *true.values()], default=1),
+        video=_video(operation, source, hidden, extras.copy, folder) if source else None,
+        key_frames=_key_frames(operation, source, hidden, extras.model, folder) if source and extras.model else [],
+    )
+
+
+def _seen(operation: Operation, source: Source | None, extras: Extras) -> bool:
+    video = extras.dataset.named(operation.name) if extras.dataset else None
+    ids = {*(video.ids if video else []), source.fingerprint if source else None}
+    return bool(operation.card and ids & set(operation.card.trained_on))
+
+
+def _lanes(
+    predicted: list[Segment], truth: list[Segment] | None, triplets: dict[str, tuple[str, ...]], columns: dict[str, int]
+) -> list[dict[str, Any]]:
+    """Each lane's segments, packed into as few rows as keep them apart."""
+    lanes: dict[str, dict[str, list[list[list[float]]]]] = {}
+    for kind, segments in (("predicted", predicted), ("true", truth or [])):
+        for each in sorted(segments, key=lambda each: each.start):
+            rows = lanes.setdefault(triplets[each.action][0], {"predicted": [], "true": []})[kind]
+            row = next((row for row in rows if row[-1][2] <= each.start), None)
+            if row is None:
+                rows.append(row := [])
+            row.append([columns[each.action], each.start, each.end, round(100 * each.confidence)])
+    order = dict.fromkeys(triplet[0] for triplet in triplets.values())
+    return [{"name": name, **lanes[name]} for name in order if name in lanes]
+
+
+def _video(operation: Operation, source: Source, hidden: Spans, copy: bool, folder: Path) -> str | None:
+    """The video's address from the page: the source itself where that will do, or else a copy."""
+    if not hidden and not copy and browser_plays(source):
+        return Path(os.path.relpath(source.path.resolve(), folder.resolve())).as_posix()
+    unscored = [(0.0, float(operation.frames[0]) / operation.fps)]
+    written = write_copy(source, folder / "video.mp4", operation.fps, 0, operation.duration, [*hidden, *unscored])
+    return "video.mp4" if written else None
+
+
+def _key_frames(
+    operation: Operation, source: Source, hidden: Spans, model: "Model", folder: Path
+) -> list[dict[str, Any]]:
+    """The most confident frame of each of the longest actions."""
+    rows = np.flatnonzero(pictures.showable(operation.frames, operation.fps, source, hidden))
+    found: list[dict[str, Any]] = []
+    actions = [action for action in seconds_per_action(operation.segments) if action in model.classes]
+    for action in actions[:_KEY_FRAMES] if len(rows) else []:
+        scores = operation.scores[rows, operation.vocabulary.names.index(action)]
+        frame = int(operation.frames[rows[scores.argmax()]])
+        found.append({"action": action, "frame": frame, "time": frame / operation.fps, "score": float(scores.max())})
+    images = dict(pictures.stills(source, operation.fps, (int(each["frame"]) for each in found)))
+    for number, each in enumerate(found, start=1):
+        image, each["file"], each["map"] = images[each["frame"]], f"key-{number}.jpg", f"key-{number}-map.jpg"
+        pictures.thumbnail(image).save(folder / each["file"], quality=85)
+        pictures.with_activation_map(image, model, each["action"]).save(folder / each["map"], quality=85)
+    return found

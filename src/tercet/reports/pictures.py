@@ -1,0 +1,49 @@
+"""Single frames for a page, with or without a triplet's activation map."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from tercet.media.copies import Spans, overlaps
+from tercet.media.images import resize
+from tercet.media.sources import Source
+
+if TYPE_CHECKING:
+    from tercet.inference.predictor import Model
+
+_LONGEST_SIDE = 480
+
+
+def showable(frames: np.ndarray, fps: float, source: Source, hidden: Spans) -> np.ndarray:
+    """Which frames the source has, at least a frame away from any span that is left out."""
+    clear = (
+        [not overlaps((frame - 1) / fps, (frame + 1) / fps, hidden) for frame in frames.tolist()] if hidden else True
+    )
+    return np.isin(frames, source.frame_ids(fps)) & clear
+
+
+def stills(source: Source, fps: float, frames: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
+    return source.read(fps, lambda image: image, sorted(set(frames)))
+
+
+def thumbnail(image: Image.Image) -> Image.Image:
+    """A small copy, with none of the file's metadata."""
+    small = Image.fromarray(np.asarray(image))
+    small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return small
+
+
+def with_activation_map(image: Image.Image, model: "Model", action: str) -> Image.Image:
+    """Light up the places that speak for an action in the model's first frame model, and dim the rest."""
+    from matplotlib import colormaps
+
+    frame_model, small = model.network.each()[0].frame, thumbnail(image)
+    pixels = model.runtime.images(resize(image, frame_model.spec.image_size)[None].copy())[0]
+    with model.runtime.autocast():
+        shares = frame_model.activation_map(pixels, model.classes.index(action)).float().relu()
+    heat = np.asarray(Image.fromarray(shares.cpu().numpy()).resize(small.size, Image.Resampling.BICUBIC))
+    level = heat.clip(min=0) / max(heat.max(), 1e-12)
+    colour, weight = 255 * colormaps["viridis"](level)[..., :3], 0.45
+    return Image.fromarray(((1 - weight) * np.asarray(small) + weight * colour).astype(np.uint8))

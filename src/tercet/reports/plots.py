@@ -1,0 +1,109 @@
+"""Plots, in colours that colour-blind readers can tell apart, and with shapes that do not rely on colour."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tercet.files import atomic
+from tercet.pipeline.teachers import Search
+from tercet.training.log import Metrics
+from tercet.training.loop import VALIDATION_AP
+
+BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5b6673"
+_STYLES = [(colour, line) for line in ("-", "--", ":", "-.") for colour in (BLUE, ORANGE, GREEN, RED, PINK)]
+
+
+def _text(name: str) -> str:
+    """Users' text, which Matplotlib would read as mathematics between dollar signs."""
+    return name.replace("$", r"\$")
+
+
+def _panels(count: int, width: float = 5.2, height: float = 3.4, share_y: bool = False) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(width * count, height), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False, sharey=share_y)[0])
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e6e9ed")
+        axes.set_axisbelow(True)
+    return figure, panels
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic(path) as partial:
+        figure.savefig(partial, dpi=130)
+
+
+def learning_curves(histories: Mapping[str, Sequence[Metrics]]) -> Figure:
+    titles = {"loss": "Training loss", VALIDATION_AP: "Validation triplet AP (%)"}
+    keys = [key for key in titles if any(key in row for rows in histories.values() for row in rows)]
+    figure, panels = _panels(len(keys))
+    for axes, key in zip(panels, keys, strict=True):
+        for number, (label, rows) in enumerate(histories.items()):
+            colour, line = _STYLES[number % len(_STYLES)]
+            marker = "o" if len(rows) <= 40 else ""
+            values = [row.get(key, np.nan) for row in rows]
+            axes.plot(range(1, len(rows) + 1), values, color=colour, ls=line, marker=marker, ms=3, label=_text(label))
+        axes.set(xlabel="Epoch", ylabel=titles[key])
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(histories) <= len(_STYLES):
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=8)
+    return figure
+
+
+def ap_by_frequency(shares: np.ndarray, aps: np.ndarray) -> Figure:
+    figure, (axes,) = _panels(1, 7)
+    seen = shares > 0
+    axes.scatter(100 * shares[seen], aps[seen], color=BLUE, label="In training")
+    axes.scatter(shares[~seen], aps[~seen], color=RED, marker="x", label="Unseen")
+    smallest = 10 ** np.floor(np.log10(100 * shares[seen].min())) if seen.any() else 1
+    axes.set_xscale("symlog", linthresh=smallest, linscale=0.4)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="Share of the training frames (%)", ylabel="Test AP (%)", ylim=(-3, 103), xlim=(-smallest / 4, 100))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def teacher_search(search: Search) -> Figure:
+    figure, (axes,) = _panels(1, 7)
+    axes.axvspan(search.epochs[0] - 0.4, search.epochs[-1] + 0.4, color=GREEN, alpha=0.15, label="Chosen epochs")
+    curves: list[tuple[Sequence[float | None], str, str, str]] = [
+        (search.teacher_ap, "Teacher", ORANGE, "s-"),
+        (search.student_ap, "Student of that epoch", BLUE, "o"),
+        (search.signal, "Automatic search's signal", PINK, "^--"),
+    ]
+    for values, label, colour, style in curves:
+        if values:
+            axes.plot(range(1, len(values) + 1), np.array(values, float), style, color=colour, label=label)
+    axes.set(xlabel="Teacher epoch", ylabel="Validation triplet AP (%)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def soft_labels(names: Sequence[str], truth: np.ndarray, by_epoch: Mapping[int, np.ndarray]) -> Figure:
+    """One frame's soft labels at several epochs."""
+    figure, panels = _panels(len(by_epoch), 3.6, 2.8, share_y=True)
+    labels = [_text(name) + (" (true)" if true else "") for name, true in zip(names, truth, strict=True)]
+    for axes, (epoch, values) in zip(panels, by_epoch.items(), strict=True):
+        axes.barh(labels, values, color=[BLUE if true else GREY for true in truth])
+        axes.set(title=f"Teacher epoch {epoch}", xlim=(0, 1), xlabel="Soft label")
+    panels[0].invert_yaxis()
+    return figure
+
+
+def points(measures: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
+    """For each measure, each point's samples as dots and their mean as a bar."""
+    names = list(next(iter(measures.values())))
+    figure, panels = _panels(len(measures), 6.5, min(1.2 + 0.35 * len(names), 100), share_y=True)
+    for axes, (title, samples) in zip(panels, measures.items(), strict=True):
+        for row, values in enumerate(samples[name] for name in names):
+            if values:
+                axes.plot(values, [row] * len(values), "o", color=SKY)
+                axes.plot(np.mean(values), row, "|", color="black", ms=16, mew=2)
+        axes.set(xlabel=title, ylim=(len(names) - 0.5, -0.5))
+        axes.set_yticks(range(len(names)), map(_text, names))
+    return figure

@@ -1,0 +1,103 @@
+"""A run's part of a report: scores, learning curves, AP against class frequency, and the worst mistakes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from tercet.data.dataset import Dataset
+from tercet.evaluation.align import Aligned, Pair, align
+from tercet.evaluation.diagnosis import training_shares
+from tercet.evaluation.evaluate import component_aps
+from tercet.evaluation.layout import HEADINGS, figures
+from tercet.evaluation.protocols import PROTOCOLS
+from tercet.media.sources import Source
+from tercet.methods.distillation import read_soft_labels, soft_label_file
+from tercet.pipeline.run import read_run
+from tercet.pipeline.stage import read_stage
+from tercet.predictions.operation import Footage
+from tercet.reports import pictures, plots
+
+_MISTAKES = 8
+_EXAMPLE_CLASSES = 6
+
+
+def distillation_figures(run: Path, dataset: Dataset | None) -> dict[str, Figure]:
+    """For each teacher search: its curves, and a frame's soft labels from early, middle and late epochs."""
+    record, drawn = read_run(run), {}
+    for number, fold in record.folds.items():
+        for member, search in enumerate(fold.searches, start=1):
+            if not search.teacher_ap:
+                continue
+            drawn[f"teacher-search-{number}-{member}.png"] = plots.teacher_search(search)
+            teacher, last = run / record.stage_folder / search.teachers[0], len(search.teacher_ap)
+            if dataset and (video := dataset.named(fold.videos["train"][0])):
+                epochs, count = sorted({1, (last + 1) // 2, last}), len(dataset.vocabulary)
+                row = int(video.labels.sum(axis=1).argmax())
+                soft = {n: read_soft_labels(soft_label_file(teacher, n), [video])[row, :count] for n in epochs}
+                shown = np.argsort(-np.max(list(soft.values()), axis=0) - video.labels[row])[:_EXAMPLE_CLASSES]
+                names = [dataset.vocabulary.names[column] for column in shown]
+                figure = plots.soft_labels(names, video.labels[row, shown], {n: p[shown] for n, p in soft.items()})
+                drawn[f"soft-labels-{number}-{member}.png"] = figure
+    return drawn
+
+
+def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, folder: Path) -> dict[str, Any]:
+    """Write the run's pictures into the folder, and return what the page says about them."""
+    record = read_run(run)
+    curves: dict[str, dict[str, Any]] = {}
+    for name, label in (item for fold in record.folds.values() for item in fold.stages.items()):
+        history = read_stage(run / record.stage_folder / name)["result"].get("history")
+        if history:
+            curves.setdefault(name.split("-")[0], {})[label] = history
+    drawn = [
+        (f"Learning curves of the {k} models", f"curves-{k}.png", plots.learning_curves(v)) for k, v in curves.items()
+    ]
+    mistakes = {}
+    if dataset and footage:
+        aligned = align(footage.predictions, dataset, overlap=True)
+        triplets = component_aps(aligned, PROTOCOLS["official"])["ivt"]
+        if (shares := training_shares(aligned, triplets.names)) is not None:
+            tested = np.isfinite(triplets.per_class)
+            figure = plots.ap_by_frequency(shares.mean(axis=0)[tested], 100 * triplets.per_class[tested])
+            drawn.append(("Each class's AP against its frequency in training", "frequency.png", figure))
+        mistakes = {
+            "Most confident false alarms": _mistakes(aligned, dataset.fps, footage, folder, missed=False),
+            "Worst misses": _mistakes(aligned, dataset.fps, footage, folder, missed=True),
+        }
+    for file, figure in distillation_figures(run, dataset).items():
+        drawn.append(("Teacher search" if "search" in file else "One training frame's soft labels", file, figure))
+    for _, file, figure in drawn:
+        plots.save(figure, folder / file)
+    scores = [
+        [f"Fold {number}", *figures(fold.mean_ap)] for number, fold in sorted(record.folds.items()) if fold.mean_ap
+    ]
+    return {
+        "recipe": record.recipe["name"],
+        "scores": [["", *HEADINGS], *scores] if scores else None,
+        "plots": [(title, file) for title, file, _ in drawn],
+        "mistakes": mistakes,
+    }
+
+
+def _mistakes(aligned: Aligned, fps: float, footage: Footage, folder: Path, *, missed: bool) -> list[dict[str, Any]]:
+    """The frames whose score is furthest from the truth, one for each class."""
+    names = aligned.vocabulary.names
+    worst: dict[int, tuple[float, Pair, int, Source]] = {}
+    for pair in aligned.pairs:
+        if source := footage.source(pair.video):
+            allowed = pictures.showable(pair.frames, fps, source, footage.spans(pair.video))
+            errors = np.abs(pair.labels - pair.scores) * ((pair.labels == missed) & allowed[:, None])
+            for column, row in enumerate(errors.argmax(axis=0)):
+                if errors[row, column] > worst.get(column, (0,))[0]:
+                    worst[column] = errors[row, column], pair, row, source
+    shown: list[dict[str, Any]] = []
+    for column, (_, pair, row, source) in sorted(worst.items(), key=lambda item: -item[1][0])[:_MISTAKES]:
+        frame, file = int(pair.frames[row]), f"{'miss' if missed else 'false-alarm'}-{len(shown) + 1}.jpg"
+        for _, image in pictures.stills(source, fps, [frame]):
+            pictures.thumbnail(image).save(folder / file, quality=85)
+        truth = [names[each] for each in np.flatnonzero(pair.labels[row])]
+        where = {"video": pair.video, "time": frame / fps, "file": file}
+        shown.append({"action": names[column], "score": pair.scores[row, column], "truth": truth, **where})
+    return shown

@@ -1,0 +1,10 @@
+description: TERL's Table 2. What the tail branch, prototypes and contrast each add.
+recipe: terl-t
+split: cholect45-cv
+fold: 1
+points:
+  - {name: Baseline, set: {terl: null}}
+  - {name: TETR, set: {terl.alpha: 0, terl.beta: 0}}
+  - {name: TETR + PBSE, set: {terl.alpha: 0}}
+  - {name: TETR + ILCL, set: {terl.beta: 0}}
+  - {name: TETR + ILCL + PBSE}

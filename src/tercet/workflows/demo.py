@@ -1,0 +1,46 @@
+"""The whole job on synthetic data, through the ordinary code and with no network."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tercet.console import say
+from tercet.data.synthetic import make_synthetic
+from tercet.evaluation.evaluate import Evaluation, evaluate
+from tercet.files import PathLike, require_empty
+from tercet.inference.predictor import predict
+from tercet.pipeline.train import train
+from tercet.reports.site import report
+
+_SMALL = {
+    "backbone": "test_resnet",
+    "weights": "none",
+    "freeze": 0,
+    "image_size": 64,
+    "epochs": 6,
+    "optimizer.lr": 5e-3,
+    "augment.colour": 0.01,
+    "augment.scale": 0.15,
+    "augment.rotate": 15,
+}
+
+
+@dataclass(frozen=True)
+class Demo:
+    evaluation: Evaluation
+    report: Path
+
+
+def demo(out: PathLike = "tercet-demo") -> Demo:
+    """Draw a dataset, train a tiny model from scratch, then predict, score and report on other videos."""
+    folder = Path(out)
+    training, test = folder / "synthetic-train", folder / "synthetic-test"
+    if not training.exists():
+        require_empty(folder)
+    say("Drawing a synthetic dataset.")
+    for root, videos, first in ((training, 8, 1), (test, 2, 9)):
+        if not root.exists():
+            make_synthetic(root, videos=videos, first=first)
+    model = train(training, folder / "run", recipe="quick", set=_SMALL).model
+    predict(model, test, folder / "predictions")
+    page = report(folder / "predictions", folder / "report", labels=test, model=model)
+    return Demo(evaluate(folder / "predictions", test), page)

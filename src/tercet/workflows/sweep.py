@@ -1,0 +1,201 @@
+"""Sweeps: one recipe or several, over a grid or a list of settings, seeds and folds."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from tercet.console import say
+from tercet.data.check import check
+from tercet.data.dataset import Dataset
+from tercet.data.load import require_outside
+from tercet.errors import TercetError
+from tercet.evaluation.layout import HEADINGS, Rows, figure, markdown
+from tercet.files import PathLike, digest, read_yaml, require_empty, write_json, write_text
+from tercet.methods.distillation import mean_soft_labels
+from tercet.pipeline.catalogue import DEFAULT_RECIPE, find_file
+from tercet.pipeline.recipe import Overrides, describe_errors, load_recipe, parse_overrides
+from tercet.pipeline.run import read_run
+from tercet.pipeline.train import mean_and_deviation, train
+from tercet.reports import plots
+from tercet.reports.run import distillation_figures
+from tercet.tables import csv_text
+from tercet.training.settings import Settings
+from tercet.vocabulary import COMPONENTS
+
+MAX_RUNS = 10_000
+
+
+class Point(Settings):
+    name: str = ""
+    recipe: str | None = None
+    set: dict[str, Any] = {}
+    as_teacher: bool = False
+    """Train the recipe's teacher as the model: hard labels, and nothing after it."""
+
+
+class Study(Settings):
+    description: str = ""
+    recipe: str = DEFAULT_RECIPE
+    set: dict[str, Any] = {}
+    points: list[Point] = Field([Point()], min_length=1)
+    grid: dict[str, list[Any]] = {}
+    """Every combination of these values is run at every point."""
+    seeds: list[int] = []
+    split: str | None = None
+    fold: int | str = "all"
+    similarity: bool = False
+    """Also compare each point's soft labels with the first point's."""
+
+    def expand(self) -> list[Point]:
+        if len(self.points) * np.prod([len(each) for each in self.grid.values()], dtype=float) > MAX_RUNS:
+            raise TercetError(f"A sweep may have at most {MAX_RUNS:,} points.")
+        points = []
+        for point, values in itertools.product(self.points, itertools.product(*self.grid.values())):
+            varied = dict(zip(self.grid, values, strict=True))
+            named = varied if point.name else point.set | varied
+            words = [point.name or point.recipe, *(f"{key}={value}" for key, value in named.items())]
+            name = ", ".join(filter(None, words)) or self.recipe
+            changes = {"name": name, "recipe": point.recipe or self.recipe, "set": point.set | varied}
+            points.append(point.model_copy(update=changes))
+        if len({point.name for point in points}) < len(points) or not points:
+            raise TercetError("Each point of a sweep needs a name of its own, and each grid setting a value.")
+        return points
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One fold of one run."""
+
+    point: str
+    seed: int
+    fold: int
+    mean_ap: dict[str, float | None]
+    similarity: float | None
+    run: Path
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    outcomes: list[Outcome]
+
+    def samples(self, key: str) -> dict[str, list[float]]:
+        """Each point's figure for each seed, averaged over folds; with a single seed, for each fold."""
+        several = len({outcome.seed for outcome in self.outcomes}) > 1
+        groups: dict[str, dict[int, list[float]]] = {}
+        for each in self.outcomes:
+            values = groups.setdefault(each.point, {})
+            if (value := each.similarity if key == "similarity" else each.mean_ap[key]) is not None:
+                values.setdefault(each.seed if several else each.fold, []).append(value)
+        return {point: [float(np.mean(each)) for each in values.values()] for point, values in groups.items()}
+
+    def table(self) -> Rows:
+        over = "seeds" if len({outcome.seed for outcome in self.outcomes}) > 1 else "folds"
+        columns, similarity = [self.samples(key) for key in COMPONENTS], self.samples("similarity")
+        rows = [[f"Test AP (%), official protocol, ± over {over}", *HEADINGS, "Similarity"]]
+        for point, cosines in similarity.items():
+            cells = [figure(*mean_and_deviation(each[point])) if each[point] else "–" for each in columns]
+            rows.append([point, *cells, f"{np.mean(cosines):.3f}" if cosines else "–"])
+        return rows if any(similarity.values()) else [row[:-1] for row in rows]
+
+
+def sweep(
+    study: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    split: PathLike | None = None,
+    fold: int | str | None = None,
+    seeds: Sequence[int] | None = None,
+    set: Overrides = (),
+) -> Sweep:
+    """Run a built-in sweep or a file. All runs share their stages, and the same call again resumes.
+
+    `recipe` replaces the sweep's own. `set` applies at every point, under the settings that the point itself varies.
+    """
+    path, folder = find_file(study, "sweep"), Path(out)
+    try:
+        settings = Study.model_validate(read_yaml(path))
+    except ValidationError as error:
+        raise TercetError(f"{path}: {describe_errors(error)}") from None
+    if not (split := split or settings.split):
+        raise TercetError("A sweep scores on test videos, so it needs --split, such as --split 5-fold.")
+    runs = []
+    if recipe:
+        settings.recipe = str(Path(recipe).resolve() if Path(recipe).is_file() else recipe)
+    for point in settings.expand():
+        beside = path.parent / str(point.recipe)
+        file = (beside if beside.is_file() else point.recipe) or settings.recipe
+        shared = settings.set | parse_overrides(set)
+        for seed in dict.fromkeys(seeds or settings.seeds) or [None]:
+            changes = _layered(shared | ({} if seed is None else {"seed": seed}), point.set)
+            if point.as_teacher and (distill := load_recipe(file, changes).distill):
+                changes = _layered(changes, dict(_dotted(distill.teacher)) | {"distill": None, "temporal": None})
+            runs.append((point.name, file, changes, load_recipe(file, changes)))
+    require_outside(folder, [data])
+    if not (folder / "sweep.json").exists():
+        require_empty(folder)
+    write_json(
+        folder / "sweep.json", {"format": "tercet-sweep", "version": 1, "study": settings.model_dump(mode="json")}
+    )
+    datasets = {fps: check(data, fps=fps).dataset for fps in {loaded.fps for *_, loaded in runs}}
+    outcomes: list[Outcome] = []
+    for number, (name, file, changes, loaded) in enumerate(runs, start=1):
+        say(f"Run {number} of {len(runs)}: {name}, seed {loaded.seed}")
+        place = folder / "runs" / _folder_name(name) / f"seed-{loaded.seed}"
+        options: dict[str, Any] = {"split": split, "fold": fold or settings.fold, "stage_folder": folder / "stages"}
+        run = train(datasets[loaded.fps], place, recipe=file, set=changes, **options)
+        for each, evaluation in run.evaluations.items():
+            first = next((o.run for o in outcomes if (o.seed, o.fold) == (loaded.seed, each)), place)
+            similarity = _similarity(first, place, each, datasets[loaded.fps]) if settings.similarity else None
+            outcomes.append(Outcome(name, loaded.seed, each, evaluation.mean_ap, similarity, place))
+        for picture, drawing in distillation_figures(place, datasets[loaded.fps]).items():
+            plots.save(drawing, place / picture)
+    if not outcomes:
+        raise TercetError(f"The split {split} has no test videos with an action, so the sweep has nothing to score.")
+    return _written(Sweep(folder, outcomes))
+
+
+def _layered(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A point's settings come last, so that its `distill: null` undoes a shared `distill.radius`."""
+    return {key: value for key, value in shared.items() if key not in own} | own
+
+
+def _dotted(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def _folder_name(name: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    return slug if slug == name else f"{slug[:60]}-{digest(name)[:4]}"
+
+
+def _similarity(reference: Path, run: Path, fold: int, dataset: Dataset) -> float | None:
+    """The mean, over training frames, of the cosine between two students' triplet targets."""
+    tables = []
+    for folder in (reference, run):
+        record = read_run(folder)
+        if not (searches := record.folds[fold].searches):
+            return None
+        teachers = [folder / record.stage_folder / name for name in searches[0].teachers]
+        videos = [dataset[name] for name in record.folds[fold].videos["train"]]
+        table = mean_soft_labels(teachers, searches[0].epochs, videos)[:, : len(dataset.vocabulary)].astype(float)
+        tables.append(table / np.linalg.norm(table, axis=1, keepdims=True))
+    return float((tables[0] * tables[1]).sum(axis=1).mean())
+
+
+def _written(result: Sweep) -> Sweep:
+    rows = [[o.point, o.seed, o.fold, *o.mean_ap.values(), o.similarity] for o in result.outcomes]
+    write_text(result.folder / "results.csv", csv_text([["point", "seed", "fold", *COMPONENTS, "similarity"], *rows]))
+    write_text(result.folder / "results.md", markdown(result.table()) + "\n")
+    panels = {"Triplet AP (%)": result.samples("ivt"), "Cosine similarity of soft labels": result.samples("similarity")}
+    plots.save(plots.points({k: v for k, v in panels.items() if any(v.values())}), result.folder / "results.png")
+    return result

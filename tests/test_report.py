@@ -1,0 +1,137 @@
+import os
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from helpers import TINY, write_labels, write_predictions, write_video
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import tercet
+from tercet import TercetError
+from tercet.media.sources import VideoFile
+from tercet.media.video import decode
+from tercet.vocabulary import Vocabulary
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@contextmanager
+def opened(browser, path):
+    """The page, which must log no error and ask for nothing but local files."""
+    page, faults = browser.new_page(), []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("dialog", lambda dialog: faults.append(dialog.message))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+    page.goto(path.as_uri())
+    yield page
+    page.close()
+    assert faults == []
+
+
+def scores(length=30):
+    table = np.full((length, 5), 0.02)
+    table[3:9, 0], table[12:20, 2], table[24:28, 3] = 0.8, 0.9, 0.7
+    return range(length), table
+
+
+def seeks_to(page, seconds):
+    page.wait_for_function(
+        f"() => {{ const v = document.querySelector('video'); return v.currentTime == {seconds} && !v.seeking && v.readyState >= 2 }}"
+    )
+
+
+def test_a_click_on_a_segment_seeks_a_real_video(tmp_path, real, browser):
+    video = real / "videos/cholecystectomy-480p.mp4"
+    page_file = tercet.report(
+        write_predictions(tmp_path / "p", {video.stem: scores()}, sources={video.stem: video}), tmp_path / "r"
+    )
+    assert not list(tmp_path.glob("r/*.mp4"))
+    with opened(browser, page_file) as page:
+        page.get_by_role("button", name="hook/cut/duct, 0:00:12").click()
+        seeks_to(page, 12)
+        expect(page.locator("#top li").first).to_have_text("hook/cut/duct90%")
+        expect(page.get_by_text("Research software, not a medical device")).to_be_visible()
+
+
+def test_keyboard_filter_zoom_and_true_labels_on_a_playable_copy(tmp_path, browser):
+    video = write_video(tmp_path / "v.mkv", 5 + np.arange(200) / 5, pixels="yuv420p10le", rate=5)
+    write_labels(tmp_path / "data", "v", range(30), np.outer(np.arange(30) >= 22, np.eye(5)[1]))
+    predictions = write_predictions(tmp_path / "p", {"v": scores()}, sources={"v": video})
+    with opened(browser, tercet.report(predictions, tmp_path / "r", labels=tmp_path / "data")) as page:
+        page.get_by_role("button", name="hook/cut/duct, 0:00:12").focus()
+        page.keyboard.press("ArrowRight")
+        page.keyboard.press("Enter")
+        seeks_to(page, 24)
+        expect(page.locator("#truth")).to_have_text("grasper/grasp/duct")
+        width = page.locator("#track").bounding_box()["width"]
+        page.keyboard.press("+")
+        assert page.locator("#track").bounding_box()["width"] == pytest.approx(2 * width, abs=2)
+        page.get_by_role("button", name="Fit").click()
+        expect(page.locator(".segment")).to_have_count(4)
+        page.get_by_label("Filter the actions").fill("hook/*/liver")
+        expect(page.locator(".segment")).to_have_count(1)
+    assert VideoFile(tmp_path / "r/video.mp4").duration == pytest.approx(30)  # Of the source's 40 s.
+
+
+def test_hostile_names_stay_text(tmp_path, browser):
+    script = "<script>alert(1)</script>"
+    vocabulary = Vocabulary.of([(script, "=1+1", "<img src=x>"), *((f"=1+{n}", "a", "b") for n in range(4))])
+    names = ["<script>alert(2)<img src=x> #?%", "=1+1"]
+    sources = {name: write_video(tmp_path / "in" / f"{name}.mp4", range(30), rate=1) for name in names}
+    predictions = write_predictions(tmp_path / "p", dict.fromkeys(names, scores()), vocabulary, sources)
+    with opened(browser, tercet.report(predictions, tmp_path / "r")) as page:
+        page.get_by_role("link", name=names[0]).click()
+        expect(page.locator("h1")).to_have_text(names[0])
+        page.locator(".segment").first.click()
+        seeks_to(page, 3)
+        expect(page.locator("#top li").first).to_contain_text(script)
+        assert page.locator("img").count() == 0
+    assert "\n'=1+1,'=1+1/a/b," in (tmp_path / "r/operations/=1+1/segments.csv").read_text()
+    assert ",'=1+0/a/b," in (predictions / "=1+1.csv").read_text()
+    assert "<" not in (tmp_path / "r/operations/=1+1/=1+1.vtt").read_text()
+
+
+def test_excluded_spans_appear_in_no_picture(tmp_path, models):
+    """The excluded frames are the only bright ones."""
+    video = write_video(
+        tmp_path / "in/v.mp4", np.arange(60) / 5, [250 if 15 <= n < 40 else 60 for n in range(60)], rate=5
+    )
+    tercet.predict(models["frame"], video, tmp_path / "p")
+    (exclude := tmp_path / "exclude.csv").write_text("video,start,end\nv,3,8\n")
+    options = {"model": models["frame"], "threshold": 1e-6}
+    tercet.report(tmp_path / "p", tmp_path / "r", copy=True, **options)
+    page = tercet.report(tmp_path / "p", tmp_path / "r", exclude=exclude, **options)
+    assert "in/v.mp4" not in page.read_text()
+    assert max(shown.frame.to_ndarray(format="rgb24").mean() for shown in decode(tmp_path / "r/video.mp4")) < 70
+    stills = [np.mean(Image.open(path)) for path in tmp_path.glob("r/key-?.jpg")]
+    assert len(stills) == len(list(tmp_path.glob("r/key-?-map.jpg"))) == 8 and max(stills) < 70
+
+
+def test_a_report_replaces_only_a_report(tmp_path):
+    predictions = write_predictions(tmp_path / "p", {"v": scores()})
+    (tmp_path / "not-videos/v.mp4").unlink()
+    tercet.report(predictions, tmp_path / "r")
+    (tmp_path / "r/notes.txt").write_text("mine")
+    with pytest.raises(TercetError, match=r"notes\.txt"):
+        tercet.report(predictions, tmp_path / "r")
+
+
+def test_a_runs_report(tmp_path, frames_data, browser):
+    tercet.train(frames_data, tmp_path / "run", recipe="sd-fct", split="6-fold", fold=1, set=TINY)
+    with opened(browser, tercet.report(tmp_path / "run", tmp_path / "r")) as page:
+        for heading in ("Learning curves", "against its frequency", "Teacher search", "false alarms", "Worst misses"):
+            expect(page.get_by_role("heading", name=heading)).to_be_visible()
+        mistake = page.locator("a.still").last
+        seconds = float(mistake.get_attribute("href").split("=")[1])
+        mistake.click()
+        seeks_to(page, seconds)
