@@ -46,7 +46,7 @@ def scores(length=30):
 
 def seeks_to(page, seconds):
     page.wait_for_function(
-        f"() => {{ const v = document.querySelector('video'); return v.currentTime == {seconds} && !v.seeking && v.readyState >= 2 }}"
+        f"v => v.currentTime == {seconds} && !v.seeking && v.readyState >= 2", arg=page.wait_for_selector("video")
     )
 
 

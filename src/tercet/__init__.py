@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tercet.inference.live import live as live
     from tercet.inference.predictor import load as load
     from tercet.inference.predictor import predict as predict
+    from tercet.jobs import Jobs as Jobs
     from tercet.models.sd_swin import import_sd_swin as import_sd_swin
     from tercet.models.store import ensemble as ensemble
     from tercet.pipeline.catalogue import recipes as recipes
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, so that only what needs PyTorch waits for it.
 _API = {
+    "Jobs": "jobs",
     "cache": "data.cache",
     "check": "data.check",
     "download": "data.download",

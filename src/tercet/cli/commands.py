@@ -36,6 +36,17 @@ Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
 Compile = Annotated[bool | None, Option(help="Compile the model. By default, only where that repays its time.")]
 Exclude = Annotated[Path | None, Option(help="A table of spans (video, start, end) whose pictures are left out.")]
 Threshold = Annotated[float | None, Option(help="One threshold for all classes, in place of the model's own.")]
+JobCount = Annotated[int | None, Option(help="How many tasks run side by side. By default, one for each GPU.")]
+Devices = Annotated[int, Option(help="How many devices train each frame model together.")]
+Slurm = Annotated[bool, Option("--slurm", help="Run each task as a Slurm job.")]
+Sbatch = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="An option for those jobs, such as partition=gpu.")
+]
+
+
+def _jobs(count: int | None, devices: int, slurm: bool, sbatch: list[str] | None) -> "tercet.Jobs":
+    options = {key.lstrip("-"): value or True for key, _, value in (each.partition("=") for each in sbatch or [])}
+    return tercet.Jobs(count, devices, options if slurm or sbatch else None)
 
 
 def _print_json(content: Any) -> None:
@@ -72,11 +83,25 @@ def train(
     split: Split = None,
     fold: Fold = "all",
     changes: Set = None,
+    jobs: JobCount = None,
+    devices: Devices = 1,
+    slurm: Slurm = False,
+    sbatch: Sbatch = None,
 ) -> None:
     """Train a model. The same command again resumes."""
     from tercet.cli import show
 
-    show.run(tercet.train(data, out, recipe=recipe, split=split, fold=fold, set=changes or ()))
+    show.run(
+        tercet.train(
+            data,
+            out,
+            recipe=recipe,
+            split=split,
+            fold=fold,
+            set=changes or (),
+            jobs=_jobs(jobs, devices, slurm, sbatch),
+        )
+    )
 
 
 @app.command()
@@ -93,10 +118,22 @@ def predict(
     device: Device = "auto",
     precision: Precision = "auto",
     compile: Compile = None,
+    jobs: JobCount = None,
+    slurm: Slurm = False,
+    sbatch: Sbatch = None,
 ) -> None:
     """Score every frame of some videos. Finished videos are skipped."""
     loaded = tercet.load(model, device=device, precision=precision, compile=compile)
-    done = tercet.predict(loaded, inputs, out, online=online, fps=fps, features=features, challenge=challenge)
+    done = tercet.predict(
+        loaded,
+        inputs,
+        out,
+        online=online,
+        fps=fps,
+        features=features,
+        challenge=challenge,
+        jobs=_jobs(jobs, 1, slurm, sbatch),
+    )
     if done.written or done.skipped:
         print(f"{out}: {len(done.written)} videos predicted, {len(done.skipped)} already finished.")
     if done.failed:
@@ -240,12 +277,26 @@ def sweep(
     fold: Annotated[str | None, Option(help="A fold's number, from 1, or all.")] = None,
     seeds: Annotated[list[int] | None, Option("--seed", help="In place of the sweep's seeds. May be repeated.")] = None,
     changes: Set = None,
+    jobs: JobCount = None,
+    devices: Devices = 1,
+    slurm: Slurm = False,
+    sbatch: Sbatch = None,
 ) -> None:
     """Run a recipe over many settings, seeds and folds, and write a table and a plot."""
     from tercet.cli import show
 
     show.table(
-        tercet.sweep(study, data, out, recipe=recipe, split=split, fold=fold, seeds=seeds, set=changes or ()).table()
+        tercet.sweep(
+            study,
+            data,
+            out,
+            recipe=recipe,
+            split=split,
+            fold=fold,
+            seeds=seeds,
+            set=changes or (),
+            jobs=_jobs(jobs, devices, slurm, sbatch),
+        ).table()
     )
     print(f"Tables and plots: {out}")
 

@@ -15,7 +15,7 @@ from tercet.errors import TercetError, listing
 from tercet.evaluation import uncertainty
 from tercet.evaluation.align import Aligned, align
 from tercet.evaluation.evaluate import component_aps
-from tercet.evaluation.protocols import Protocol, protocol_named
+from tercet.evaluation.protocols import ComponentAP, protocol_named
 from tercet.evaluation.uncertainty import Interval
 from tercet.files import PathLike
 from tercet.predictions.folder import Predictions
@@ -68,7 +68,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Seed:
+class Seed:
     """What is kept of one prediction set, so that only one set's scores are in memory at a time."""
 
     means: dict[str, float]
@@ -97,7 +97,7 @@ def compare(
     notes: list[str] = []
     if overlap:
         dataset, notes = _shared_frames(everything, dataset, allow_seen)
-    seeds: dict[str, list[_Seed]] = {name: [] for name in opened}
+    seeds: dict[str, list[Seed]] = {name: [] for name in opened}
     videos: list[str] = []
     for name, predictions in ((name, each) for name, group in opened.items() for each in group):
         aligned = align(predictions, dataset, allow_seen=allow_seen)
@@ -108,7 +108,7 @@ def compare(
                 "Predict the same videos, or pass --overlap to compare on those that all have."
             )
         notes += [f"{name}: {note}" for note in aligned.notes if not (overlap and note.startswith("Predicted but"))]
-        seeds[name].append(_summarise(aligned, rules, uncertainty.resample(len(videos), resamples)))
+        seeds[name].append(summarise(component_aps(aligned, rules), uncertainty.resample(len(videos), resamples)))
     notes += uncertainty.too_few(len(videos))
     if single := [name for name, each in seeds.items() if len(each) == 1]:
         notes.append(f"One seed of {listing(single)}: intervals say nothing of how training again would differ.")
@@ -118,7 +118,7 @@ def compare(
     return Comparison(
         protocol=rules.name,
         methods=[_method(name, each) for name, each in seeds.items()],
-        differences=[_difference(name, seeds[name], reference, seeds[reference], len(videos)) for name in others],
+        differences=[difference(name, seeds[name], reference, seeds[reference], len(videos)) for name in others],
         videos=videos,
         frames=sum(len(pair.frames) for pair in aligned.pairs),
         not_scored=aligned.not_scored,
@@ -157,28 +157,27 @@ def _shared_frames(everything: list[Predictions], dataset: Dataset, allow_seen: 
     return kept, [f"{lost} labelled frames are not in every prediction set and are left out."] * bool(lost)
 
 
-def _summarise(aligned: Aligned, protocol: Protocol, weights: np.ndarray) -> _Seed:
-    aps = component_aps(aligned, protocol)
+def summarise(aps: dict[str, ComponentAP], weights: np.ndarray) -> Seed:
     triplets = aps["ivt"]
     classes = zip(triplets.names, triplets.per_class.tolist(), triplets.support.sum(axis=0).tolist(), strict=True)
-    return _Seed(
+    return Seed(
         {key: ap.mean for key, ap in aps.items()},
         {key: ap.resampled(weights) for key, ap in aps.items()},
         {name: (100 * ap, frames) for name, ap, frames in classes if frames},
     )
 
 
-def _method(name: str, seeds: list[_Seed]) -> Method:
+def _method(name: str, seeds: list[Seed]) -> Method:
     values = {key: [seed.means[key] for seed in seeds] for key in seeds[0].means}
     deviation = {key: float(np.std(each, ddof=1)) for key, each in values.items()} if len(seeds) > 1 else None
     return Method(name, len(seeds), {key: float(np.mean(each)) for key, each in values.items()}, deviation)
 
 
-def _class_ap(seeds: list[_Seed], name: str) -> float:
+def _class_ap(seeds: list[Seed], name: str) -> float:
     return float(np.mean([seed.classes[name][0] for seed in seeds]))
 
 
-def _difference(name: str, ours: list[_Seed], reference: str, theirs: list[_Seed], videos: int) -> Difference:
+def difference(name: str, ours: list[Seed], reference: str, theirs: list[Seed], videos: int) -> Difference:
     pair = _method(name, ours), _method(reference, theirs)
     gaps = {key: value - pair[1].mean_ap[key] for key, value in pair[0].mean_ap.items()}
     intervals = None
@@ -193,7 +192,7 @@ def _difference(name: str, ours: list[_Seed], reference: str, theirs: list[_Seed
     return Difference(name, reference, gaps, intervals, different, moved[:_CLASSES_SHOWN])
 
 
-def _variances(key: str, ours: list[_Seed], theirs: list[_Seed], videos: int) -> list[tuple[float, int]]:
+def _variances(key: str, ours: list[Seed], theirs: list[Seed], videos: int) -> list[tuple[float, int]]:
     """The variance of a difference of means: from the videos, which both share, and from each side's seeds."""
     tables = [np.array([seed.resampled[key] for seed in group]) for group in (ours, theirs)]
     variances = [uncertainty.video_variance(tables[0].mean(axis=0) - tables[1].mean(axis=0), videos)]

@@ -26,7 +26,8 @@ class Encoder:
         size = batch_size or self.batch_size
         if size not in self._compiled and self.runtime.should_compile(frames, self.model.spec.image_size):
             keep_compiled_code()
-            self._compiled[size] = torch.compile(self.model, dynamic=False)
+            graphs = size == 1 and self.runtime.device.type == "cuda"  # One frame's time goes on launching kernels.
+            self._compiled[size] = torch.compile(self.model, dynamic=False, mode="reduce-overhead" if graphs else None)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,19 +41,21 @@ def encode_cached(
     frames: Frames,
     runtime: Runtime,
     *,
+    rows: np.ndarray | None = None,
     features: np.ndarray | None = None,
     advance: Callable[[int], None] | None = None,
 ) -> np.ndarray:
-    """The logits of cached frames. Features go into the array given, if any."""
+    """The logits of cached frames. Those not among `rows` stay zero. Features go into the array given, if any."""
     encoder = Encoder(model.eval(), runtime)
-    encoder.expect(len(frames))
-    logits = np.empty((len(frames), len(model.outputs)), np.float32)
-    spans = np.split(np.arange(len(frames)), range(encoder.batch_size, len(frames), encoder.batch_size))
-    for rows, pixels in ahead((rows, frames[rows]) for rows in spans):
+    rows = np.arange(len(frames)) if rows is None else rows
+    encoder.expect(len(rows))
+    logits = np.zeros((len(frames), len(model.outputs)), np.float32)
+    spans = [rows[start : start + encoder.batch_size] for start in range(0, len(rows), encoder.batch_size)]
+    for span, pixels in ahead((span, frames[span]) for span in spans):
         pooled, scores = encoder(runtime.images(pixels))
-        logits[rows] = scores.cpu().numpy()
+        logits[span] = scores.cpu().numpy()
         if features is not None:
-            features[rows] = pooled.cpu().numpy()
+            features[span] = pooled.cpu().numpy()
         if advance:
-            advance(len(rows))
+            advance(len(span))
     return logits

@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,8 @@ from tercet.data.load import find_sources, require_outside
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike
 from tercet.inference.encoder import Encoder
-from tercet.inference.runtime import Runtime
+from tercet.inference.runtime import Runtime, gpus_for
+from tercet.jobs import Jobs, Workers
 from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, Source, VideoFile
 from tercet.media.threads import ahead
@@ -28,13 +31,19 @@ from tercet.predictions.scores import Scores
 class Model:
     """A model that is ready to predict. `tercet.load` makes one."""
 
-    def __init__(self, network: Network, runtime: Runtime, path: Path) -> None:
-        self.network, self.runtime, self.path = network, runtime, path
+    def __init__(self, network: Network, path: Path, **options: Any) -> None:
+        """`options` are `Runtime.choose`'s."""
+        runtime = Runtime.choose(**options)
+        self.network, self.runtime, self.path, self.options = network, runtime, path, options
         self.card = network.spec.card
         runtime.place(network)
         runtime.freeze(network)
         self.encoders = [Encoder(member.frame, runtime) for member in network.each()]
         self.sizes = sorted({member.frame.image_size for member in network.spec.members})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the folder for itself, on its own device."""
+        return partial(load, **self.options), (self.path,)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -140,7 +149,7 @@ def _one_source(video: PathLike | Source) -> Source:
 
 def load(model: PathLike, *, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> Model:
     """Load a model folder. It needs no network. `compile` is left to the amount of work unless it is given."""
-    return Model(load_network(model), Runtime.choose(device, precision, compile), model_folder(model))
+    return Model(load_network(model), model_folder(model), device=device, precision=precision, compile=compile)
 
 
 @dataclass
@@ -164,10 +173,11 @@ def predict(
     fps: float | None = None,
     features: bool = False,
     challenge: bool = False,
+    jobs: Jobs | None = None,
 ) -> Predicted:
     """Write predictions for every video in the inputs. Finished videos are skipped, and a broken one stops no other.
 
-    `challenge` writes the CholecTriplet challenge's JSON in place of CSV.
+    `challenge` writes the CholecTriplet challenge's JSON in place of CSV. `jobs` shares the videos out.
     """
     paths = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Sequence) else list(inputs)
     sources = find_sources(paths)
@@ -175,7 +185,23 @@ def predict(
     loaded = model if isinstance(model, Model) else load(model)
     if online:
         loaded.require_causal()
-    return predict_sources(loaded, list(sources.values()), Path(out), fps=fps, features=features, challenge=challenge)
+    workers = Workers(jobs, gpus_for(loaded.options["device"]))
+    options: dict[str, Any] = {"out": Path(out), "fps": fps, "features": features, "challenge": challenge}
+    if workers.in_process or (len(sources) == 1 and workers.jobs.slurm is None):
+        return predict_sources(loaded, list(sources.values()), **options)
+    PredictionWriter(Path(out), loaded.card, loaded.rate(fps))  # Refuse a wrong folder before any job starts.
+
+    def share(number: int) -> Predicted:
+        own = list(sources.values())[number :: workers.count]
+        try:
+            task = partial(predict_sources, loaded, own, **options)
+            return workers.run(f"Job {number + 1}", task, Path(out) / "jobs" / str(number + 1))
+        except TercetError as error:
+            return Predicted(Path(out), failed={source.name: f"{source.name}: {error}" for source in own})
+
+    done = workers.each(share, range(min(workers.count, len(sources))))
+    written, skipped = [n for each in done for n in each.written], [n for each in done for n in each.skipped]
+    return Predicted(Path(out), written, skipped, {name: why for each in done for name, why in each.failed.items()})
 
 
 def predict_sources(

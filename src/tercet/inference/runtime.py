@@ -26,6 +26,11 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+def gpus_for(device: str) -> int:
+    """How many GPUs work with this `device` setting may spread over."""
+    return torch.cuda.device_count() if device in ("auto", "cuda") else 0
+
+
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
@@ -46,6 +51,8 @@ class Runtime:
             or (chosen.index or 0) >= torch.accelerator.device_count()
         ):
             raise TercetError(f"This machine has no device '{device}'. Use auto or cpu.")
+        if chosen.type == "cuda" and chosen.index is None and torch.cuda.is_initialized():
+            chosen = torch.device("cuda", torch.cuda.current_device())
         if precision == "auto":
             precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
         if precision not in _DTYPES:

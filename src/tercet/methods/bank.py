@@ -33,10 +33,13 @@ class Bank(nn.Module):
         self.added += len(keys)
 
 
-def draw_positives(labels: Tensor, bank_labels: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def draw_positives(
+    labels: Tensor, bank_labels: Tensor, k: int, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
     """For each query, [N, ≤k] random bank rows of its own class, and which of them exist."""
     same = labels[:, None] == bank_labels
-    best, rows = torch.where(same, torch.rand(same.shape, device=same.device), -1).topk(min(k, len(bank_labels)))
+    lots = torch.rand(same.shape, device=same.device, generator=generator)
+    best, rows = torch.where(same, lots, -1).topk(min(k, len(bank_labels)))
     return rows, best >= 0
 
 

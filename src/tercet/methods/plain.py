@@ -55,4 +55,5 @@ class Plain(Objective):
 
     def terms(self, batch: FrameBatch, features: Tensor, logits: Tensor) -> dict[str, Tensor]:
         targets = self.runtime.put(batch.targets)
-        return {name: self.loss(logits[:, rows], targets[:, rows]) for name, rows in self.model.outputs.heads.items()}
+        share, heads = len(batch.pixels) / len(batch.labels), self.model.outputs.heads
+        return {name: share * self.loss(logits[:, rows], targets[:, rows]) for name, rows in heads.items()}

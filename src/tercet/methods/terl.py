@@ -17,6 +17,7 @@ from tercet.models.frame import FrameModel
 from tercet.training.augment import augment
 from tercet.training.batches import FrameBatch
 from tercet.training.settings import Settings
+from tercet.training.team import ALONE, Team
 from tercet.vocabulary import HEAD_SHARE
 
 _KEYS_AT_ONCE_ON_CPU = 4
@@ -56,6 +57,8 @@ class TailBranch(nn.Module):
 
 class Terl(Plain):
     """The classification terms, plus the tail branch, instance-level contrast and prototypes: equation (1)."""
+
+    uses_all_parameters = False
 
     def __init__(
         self, model: FrameModel, loss: Loss, runtime: Runtime, settings: TerlSettings, shares: np.ndarray, epochs: int
@@ -99,26 +102,40 @@ class Terl(Plain):
         self.run_keys = in_equal_batches
 
     def terms(self, batch: FrameBatch, features: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        terms, settings = super().terms(batch, features, logits), self.settings
-        instances = np.nonzero(batch.labels & self.is_tail)
-        frames, triplets = map(self.runtime.put, instances)
-        keys = self.keys(batch, *instances) if self.needs_keys and len(frames) else None
-        with torch.autocast(features.device.type, enabled=False):
-            embeddings = self.tail(features, logits, frames, triplets)
-            if len(frames):
-                scores = self.model.classify(embeddings)[:, : len(self.is_tail)]
-                terms["tail"] = self.loss(scores, torch.zeros_like(scores).scatter_(1, triplets[:, None], 1.0))
-            if keys is not None:
-                self._new_keys = keys, triplets
-                queries = normalize(embeddings)
-                if settings.alpha:
-                    terms["contrast"] = (
-                        settings.alpha * settings.contrast_weight * self._contrast(queries, keys, triplets)
-                    )
-                if settings.beta and self.parts:
-                    terms["prototype"] = settings.beta * settings.prototype_weight * self._prototypes(queries, triplets)
+        terms = super().terms(batch, features, logits)
+        frames, triplets = np.nonzero(batch.labels & self.is_tail)
+        own = slice(*np.searchsorted(frames, [batch.first, batch.first + len(batch.pixels)]))
+        step_triplets = self.runtime.put(triplets)
+        if self.needs_keys and len(frames):
+            self._new_keys = self._new_keys or (features.new_zeros(len(frames), features.shape[1]), step_triplets)
+            if own.stop > own.start:
+                self._new_keys[0][own] = self.keys(batch, frames[own] - batch.first, triplets[own])
+        if own.stop > own.start:
+            with torch.autocast(features.device.type, enabled=False):
+                embeddings = self.tail(
+                    features, logits, self.runtime.put(frames[own] - batch.first), step_triplets[own]
+                )
+                losses = self._instance_terms(embeddings, step_triplets, own, batch.seed)
+            terms |= {name: len(embeddings) / len(frames) * loss for name, loss in losses.items()}
         waiting = ("triplet", "tail", "prototype") if batch.epoch < self.warmup_epochs else ()
         return {name: value for name, value in terms.items() if name not in waiting}
+
+    def _instance_terms(self, embeddings: Tensor, step_triplets: Tensor, own: slice, seed: int) -> dict[str, Tensor]:
+        """The embeddings are those of `own`, among all the step's tail instances."""
+        settings, triplets, queries = self.settings, step_triplets[own], normalize(embeddings)
+        scores = self.model.classify(embeddings)[:, : len(self.is_tail)]
+        terms = {"tail": self.loss(scores, torch.zeros_like(scores).scatter_(1, triplets[:, None], 1.0))}
+        if settings.alpha and self._new_keys:
+            stored, labels = self.bank.contents()
+            # Drawn for the whole step, so that splitting it changes no draw.
+            generator = torch.Generator(labels.device).manual_seed(seed)
+            rows, exists = bank.draw_positives(step_triplets, labels, settings.k, generator)
+            keys = self._new_keys[0][own].clone()
+            contrast = bank.contrastive_loss(queries, keys, stored, (rows[own], exists[own]), settings.temperature)
+            terms["contrast"] = settings.alpha * settings.contrast_weight * contrast
+        if settings.beta and self.parts:
+            terms["prototype"] = settings.beta * settings.prototype_weight * self._prototypes(queries, triplets)
+        return terms
 
     @torch.no_grad()
     def keys(self, batch: FrameBatch, frames: np.ndarray, triplets: np.ndarray) -> Tensor:
@@ -127,11 +144,6 @@ class Terl(Plain):
         features, logits = self.run_keys(augment(batch.pixels[needed], batch.views[1, needed], self.runtime))
         with torch.autocast(features.device.type, enabled=False):
             return normalize(self.key_tail(features, logits, self.runtime.put(rows), self.runtime.put(triplets)))
-
-    def _contrast(self, queries: Tensor, keys: Tensor, triplets: Tensor) -> Tensor:
-        stored, labels = self.bank.contents()
-        positives = bank.draw_positives(triplets, labels, self.settings.k)
-        return bank.contrastive_loss(queries, keys, stored, positives, self.settings.temperature)
 
     def _prototypes(self, queries: Tensor, triplets: Tensor) -> Tensor:
         sums, counts = bank.class_sums(*self.bank.contents(), len(self.is_tail))
@@ -142,10 +154,11 @@ class Terl(Plain):
         return torch.stack(losses).sum()
 
     @torch.no_grad()
-    def after_step(self) -> None:
+    def after_step(self, team: Team = ALONE) -> None:
         """The bank changes only now, when the backward pass no longer reads it."""
         if self._new_keys:
-            self.bank.add(*self._new_keys)
+            # Each process has filled its own rows, which may be none, and left the others zero.
+            self.bank.add(team.add_up(self._new_keys[0]), self._new_keys[1])
             self._new_keys = None
         if self.needs_keys:
             slow, fast = _floats(self.key_model, self.key_tail), _floats(self.model, self.tail)

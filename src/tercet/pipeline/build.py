@@ -62,14 +62,14 @@ def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit:
     labels = [f"member {number + 1}: " if len(members) > 1 else "" for number in range(len(members))]
     refit = refit and bool(inputs.validation)
     prefixes = [f"{prefix}{'selection: ' if refit else ''}{label}" for label in labels]
-    first = [_member(each, inputs, stages, name, Choices()) for each, name in zip(members, prefixes, strict=True)]
+    numbers = range(len(members))
+    first = stages.workers.each(lambda n: _member(members[n], inputs, stages, prefixes[n], Choices()), numbers)
     if not refit:
         return Trained(first, inputs, first, inputs)
     everything = replace(inputs, train=inputs.train + inputs.validation, validation=())
-    final = [
-        _member(each.settings, everything, stages, prefix + label, each.choices)
-        for each, label in zip(first, labels, strict=True)
-    ]
+    final = stages.workers.each(
+        lambda n: _member(members[n], everything, stages, prefix + labels[n], first[n].choices), numbers
+    )
     return Trained(final, everything, first, inputs)
 
 
@@ -83,14 +83,17 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
         stage, search = taught.student, taught.search
     frame, temporal = stages.get(stage), None
     if settings.temporal:
-        features = stages.get(FeatureStage(f"{prefix}features", frame, inputs, stage.runtime)).folder
+        features = stages.get(
+            FeatureStage(f"{prefix}features", frame, inputs, settings.device, settings.precision)
+        ).folder
         temporal = stages.get(
             TemporalStage(
                 f"{prefix}temporal model",
                 settings.temporal,
                 features,
                 inputs,
-                stage.runtime,
+                settings.device,
+                settings.precision,
                 settings.seed,
                 given.temporal_epoch,
             )

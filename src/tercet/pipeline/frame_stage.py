@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from tercet.data.cache import Frames
+from tercet.console import say
 from tercet.errors import TercetError
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
@@ -27,6 +27,7 @@ from tercet.pipeline.stage import Result, Stage
 from tercet.training.batches import FrameBatches
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Fitted, Schedule, Trainer
+from tercet.training.team import ALONE, Team
 
 VALIDATION_SCORES = "validation.npy"
 
@@ -47,6 +48,7 @@ def training_result(fitted: Fitted) -> Result:
 @dataclass(frozen=True)
 class FrameStage(Stage):
     kind = "frame"
+    spreads = True
     label: str
     frame: FrameSettings
     inputs: Inputs
@@ -107,9 +109,11 @@ class FrameStage(Stage):
             )
         return parent.model_copy(update=head)
 
-    def trainer(self, folder: Path) -> Trainer:
+    def trainer(self, folder: Path, team: Team = ALONE) -> Trainer:
         settings, runtime, videos = self.frame, self.runtime, self.inputs.train
         labels = np.concatenate([video.labels for video in videos])
+        if team.size > min(settings.batch_size, len(labels)):
+            raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {team.size} devices.")
         with runtime.repeatable():
             torch.manual_seed(settings.seed)
             model, targets = self._new_model()
@@ -121,11 +125,13 @@ class FrameStage(Stage):
             objective.use_compiler()
         frames = self.inputs.frames(videos, settings.image_size)
         batches = FrameBatches(
-            frames, targets, labels, settings.augment, settings.batch_size, settings.epoch_share, settings.seed
+            frames, targets, labels, settings.augment, settings.batch_size, settings.epoch_share, settings.seed, team
         )
         keep_best = settings.select == "best" and not self.teaches
-        schedule = Schedule(settings.optimizer, settings.epochs, settings.seed, self.until, keep_best)
-        return Trainer(objective, batches, schedule, runtime, folder)
+        schedule = Schedule(
+            settings.optimizer, settings.epochs, settings.seed, self.until, keep_best, self.inputs.accumulate
+        )
+        return Trainer(objective, batches, schedule, runtime, folder, team)
 
     def _new_model(self) -> tuple[FrameModel, np.ndarray]:
         settings, spec = self.frame, self.spec()
@@ -146,28 +152,27 @@ class FrameStage(Stage):
             targets = np.concatenate([soft[:, : targets.shape[1]], targets[:, soft.shape[1] :]], axis=1)
         return model, targets
 
-    def run(self, folder: Path) -> Result:
-        trainer, inputs = self.trainer(folder), self.inputs
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
+        trainer, inputs = self.trainer(folder, team), self.inputs
         model = trainer.objective.model
         assert isinstance(model, FrameModel)
-        train, validation = (
-            inputs.frames(videos, model.spec.image_size) for videos in (inputs.train, inputs.validation)
-        )
 
-        def probabilities(frames: Frames) -> np.ndarray:
-            return expit(encode_cached(model, frames, trainer.runtime))
+        def soft_labels(role: str, epoch: int) -> np.ndarray:
+            frames = inputs.frames(getattr(inputs, role), model.spec.image_size)
+            own = encode_cached(model, frames, trainer.runtime, rows=team.share(len(frames)))
+            probabilities = expit(team.add_up(torch.from_numpy(own)).numpy())
+            if team.leads:
+                write_soft_labels(soft_label_file(folder, epoch, role), frames.videos, probabilities)
+            return probabilities
 
         def after_epoch(epoch: int) -> Metrics:
             if self.teaches:
-                write_soft_labels(soft_label_file(folder, epoch), inputs.train, probabilities(train))
-            if not inputs.validation:
-                return {}
-            scores = probabilities(validation)
-            write_soft_labels(soft_label_file(folder, epoch, "validation"), inputs.validation, scores)
-            return {VALIDATION_AP: inputs.validation_ap(scores)}
+                soft_labels("train", epoch)
+            return {VALIDATION_AP: inputs.validation_ap(soft_labels("validation", epoch))} if inputs.validation else {}
 
+        say(f"{self.label}: on {trainer.runtime}" + (f", {team.size} processes" if team.size > 1 else ""))
         fitted = trainer.fit(self.label, after_epoch)
-        if not self.teaches:
+        if team.leads and not self.teaches:
             write_weights(folder / WEIGHTS, model.state_dict())
             if inputs.validation:
                 kept = read_soft_labels(soft_label_file(folder, fitted.epoch, "validation"), inputs.validation)

@@ -20,8 +20,13 @@ class Inputs:
     train: tuple[Video, ...] = ()
     validation: tuple[Video, ...] = ()
     compile: bool | None = None
+    accumulate: int = 1
     decoded: dict[tuple[Video, int], CachedVideo] = field(default_factory=dict)
     """Shared by a run's stages, so that each video's files are looked at once."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """Another process may be on another machine, with a cache of its own."""
+        return vars(self) | {"decoded": {}}
 
     def frames(self, videos: Sequence[Video], size: int) -> Frames:
         if new := [video for video in videos if (video, size) not in self.decoded]:

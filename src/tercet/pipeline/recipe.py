@@ -86,6 +86,8 @@ class Recipe(MemberSettings):
     fps: float | None = Field(None, gt=0, le=240)
     """The rate at which timed labels are sampled."""
     compile: bool | None = None
+    accumulate: int = Field(1, ge=1)
+    """Take each batch in this many parts, to save memory. A GPU that runs out does so by itself."""
 
     def each_member(self) -> list[MemberSettings]:
         shared = self.model_dump(include=set(MemberSettings.model_fields))

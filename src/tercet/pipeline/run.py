@@ -50,7 +50,7 @@ def claim(folder: Path, wanted: RunRecord) -> RunRecord:
             )
         return wanted
     earlier = read_run(folder)
-    ignored = ("name", "description", "compile")
+    ignored = ("name", "description", "compile", "accumulate")
     differences = [
         key for key, value in earlier.recipe.items() if key not in ignored and wanted.recipe.get(key) != value
     ]

@@ -1,23 +1,30 @@
 """Stages: units of work that are identified by their settings and inputs, locked while they run, and done once."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from filelock import FileLock
 
 from tercet.console import clock, say
+from tercet.errors import TercetError
 from tercet.files import digest, read_versioned, remove, remove_partial, write_json
+from tercet.jobs import Workers
 from tercet.training.loop import CHECKPOINT
+from tercet.training.team import ALONE, Team, joined
 
 STAGE_FILE = "stage.json"
 Result = dict[str, Any]
+T = TypeVar("T")
 
 
 class Stage:
     kind: ClassVar[str]
+    spreads: ClassVar[bool] = False
+    """Whether several processes can share its work."""
     label: str
 
     @property
@@ -37,7 +44,7 @@ class Stage:
         """Hashes of the data that it reads. Finding them may mean decoding frames."""
         return None
 
-    def run(self, folder: Path) -> Result:
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
         """Do the work in the folder, which may hold what a killed attempt left."""
         raise NotImplementedError
 
@@ -56,8 +63,8 @@ class Done:
 class Stages:
     """A folder of stages. Runs that share one share whatever stages they have in common."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, workers: Workers, team: Team = ALONE) -> None:
+        self.root, self.workers, self.team = root, workers, team
         self.used: dict[Path, Done] = {}
 
     def get(self, stage: Stage) -> Done:
@@ -65,23 +72,55 @@ class Stages:
 
     def get_all(self, stages: Sequence[Stage]) -> list[Done]:
         """Finish stages that do not depend on each other."""
-        finished = [self._finish(stage) for stage in stages]
+        finished = self.workers.each(self._finish, stages)
         self.used |= {done.folder: done for done in finished}
         return finished
 
     def _finish(self, stage: Stage) -> Done:
         folder = self.root / f"{stage.kind}-{digest(stage.settings(), stage.content())[:12]}"
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            if not (folder / STAGE_FILE).exists():
-                say(f"{stage.label}: {'resuming' if (folder / CHECKPOINT).exists() else 'starting'}")
-                remove_partial(folder)
-                started = time.monotonic()
-                record = {"label": stage.label, "settings": stage.settings(), "result": stage.run(folder)}
-                write_json(folder / STAGE_FILE, {"format": "tercet-stage", "version": 1, **record})
-                say(f"{stage.label}: done in {clock(time.monotonic() - started)}")
-            remove(folder / CHECKPOINT)
+        # This lock keeps a stage from being handed out twice; the one in `finish` is held by whoever does the work.
+        with FileLock(folder / ".claim.lock"):
+            if self.workers.in_process:
+                finish(stage, folder, self.team)
+            elif not (folder / STAGE_FILE).exists():
+                task = partial(with_team, partial(finish, stage, folder.absolute()))
+                self.workers.run(stage.label, task, folder, spread=stage.spreads)
         return Done(stage.label, folder, read_stage(folder)["result"])
+
+
+def finish(stage: Stage, folder: Path, team: Team) -> None:
+    with FileLock(folder / ".lock"):
+        if not (folder / STAGE_FILE).exists():
+            say(f"{stage.label}: {'resuming' if (folder / CHECKPOINT).exists() else 'starting'}")
+            remove_partial(folder)
+            started = time.monotonic()
+            if stage.spreads:
+                team.exchange((stage, folder))
+            result = stage.run(folder, team if stage.spreads else ALONE)
+            record = {"label": stage.label, "settings": stage.settings(), "result": result}
+            write_json(folder / STAGE_FILE, {"format": "tercet-stage", "version": 1, **record})
+            say(f"{stage.label}: done in {clock(time.monotonic() - started)}")
+        remove(folder / CHECKPOINT)
+
+
+def with_team(lead: Callable[[Team], T]) -> T | None:
+    """Under torchrun or srun, the first process leads. The others help with each stage that it sends, and get None."""
+    with joined() as team:
+        if team.leads:
+            result = lead(team)
+            team.exchange(None)
+            return result
+        while True:
+            try:
+                work = team.exchange(None)[0]
+            except RuntimeError:
+                raise TercetError(
+                    f"Process {team.rank} stops, since the first one did. Its message says why."
+                ) from None
+            if work is None:
+                return None
+            work[0].run(work[1], team)
 
 
 def read_stage(folder: Path) -> dict[str, Any]:
@@ -92,7 +131,7 @@ class Plan(Stages):
     """Stands in for the stage folder, and only lists what is asked of it."""
 
     def __init__(self) -> None:
-        super().__init__(Path())
+        super().__init__(Path(), Workers())
         self.listed: dict[Path, Stage] = {}
 
     def _finish(self, stage: Stage) -> Done:

@@ -24,6 +24,7 @@ from tercet.pipeline.stage import Done, Result, Stage
 from tercet.training.batches import Sequences
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Schedule, Trainer
+from tercet.training.team import ALONE, Team
 
 FEATURES = "features.npy"
 SCORES = "scores.npy"
@@ -47,15 +48,18 @@ class FeatureStage(Stage):
     label: str
     frame_model: Done
     inputs: Inputs
-    runtime: Runtime
+    device: str
+    precision: str
 
     def settings(self) -> dict[str, Any]:
         return {"frame_model": self.frame_model.folder.name}
 
-    def run(self, folder: Path) -> Result:
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
         model = FrameModel(FrameSpec(**self.frame_model.result["spec"]), self.inputs.vocabulary)
         model.load_state_dict(read_weights(self.frame_model.folder / WEIGHTS))
-        write_features(folder, self.label, model, self.inputs, self.runtime)
+        write_features(
+            folder, self.label, model, self.inputs, Runtime.choose(self.device, self.precision, self.inputs.compile)
+        )
         return {}
 
 
@@ -66,7 +70,8 @@ class TemporalStage(Stage):
     temporal: TemporalSettings
     features: Path
     inputs: Inputs
-    runtime: Runtime
+    device: str
+    precision: str
     seed: int
     until: int | None = None
 
@@ -84,17 +89,18 @@ class TemporalStage(Stage):
     def guess(self) -> Result:
         return {"epoch": self.until or self.temporal.epochs}
 
-    def run(self, folder: Path) -> Result:
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
         settings, inputs, outputs = self.temporal, self.inputs, Outputs(self.inputs.vocabulary)
         features, from_frame = np.load(self.features / FEATURES, mmap_mode="r"), np.load(self.features / SCORES)
+        runtime = Runtime.choose(self.device, self.precision)
         targets = hard_targets(inputs.train, outputs)
-        with self.runtime.repeatable():
+        with runtime.repeatable():
             torch.manual_seed(self.seed)
             model = new_temporal(settings.spec(), features.shape[1], inputs.vocabulary)
             for name, layer in model.named_modules():
                 if name.endswith("head"):
                     start_at_prior(layer, targets)
-        objective = TemporalObjective(model, outputs, targets, settings.part_weight, self.runtime)
+        objective = TemporalObjective(model, outputs, targets, settings.part_weight, runtime)
         batches = settings.batches(Sequences(features, targets, [video.frames for video in inputs.train]), self.seed)
         starts = np.cumsum([len(targets)] + [len(video.frames) for video in inputs.validation])
 
@@ -106,7 +112,7 @@ class TemporalStage(Stage):
             return {VALIDATION_AP: inputs.validation_ap(probabilities())} if inputs.validation else {}
 
         schedule = Schedule(settings.optimizer, settings.epochs, self.seed, self.until, settings.select == "best")
-        fitted = Trainer(objective, batches, schedule, self.runtime, folder).fit(self.label, after_epoch)
+        fitted = Trainer(objective, batches, schedule, runtime, folder).fit(self.label, after_epoch)
         write_weights(folder / WEIGHTS, model.state_dict())
         if inputs.validation:
             save_array(folder / VALIDATION_SCORES, probabilities())

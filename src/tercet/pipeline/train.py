@@ -15,8 +15,10 @@ from tercet.data.load import require_outside
 from tercet.data.splits import Fold, hold_out, make_folds
 from tercet.errors import TercetError, listing
 from tercet.evaluation.evaluate import Evaluation, evaluate
-from tercet.files import PathLike, digest, remove, remove_partial, write_json
+from tercet.files import PathLike, digest, remove, write_json
 from tercet.inference.predictor import load, predict_sources
+from tercet.inference.runtime import gpus_for
+from tercet.jobs import Jobs, Workers
 from tercet.models.store import read_spec
 from tercet.pipeline import build
 from tercet.pipeline.catalogue import DEFAULT_RECIPE
@@ -24,9 +26,10 @@ from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import Overrides, Recipe, load_recipe
 from tercet.pipeline.run import FoldRecord, RunRecord, claim, read_run
-from tercet.pipeline.stage import Plan, Result, Stage, Stages, read_stage
+from tercet.pipeline.stage import Plan, Result, Stage, Stages, read_stage, with_team
 from tercet.predictions.folder import merge
 from tercet.training.log import write_metrics
+from tercet.training.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class PredictStage(Stage):
     def content(self) -> object:
         return read_spec(self.model).card.id, [video.source.stamp() for video in self.videos if video.source]
 
-    def run(self, folder: Path) -> Result:
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
         model = load(
             self.model, device=self.recipe.device, precision=self.recipe.precision, compile=self.recipe.compile
         )
@@ -88,31 +91,46 @@ def train(
     fold: int | str = "all",
     set: Overrides = (),
     stage_folder: PathLike | None = None,
+    jobs: Jobs | Workers | None = None,
 ) -> Run:
     """Train a recipe on a dataset. The same call again resumes, and repeats nothing that is finished.
 
     Without a split, the model is for use and trains on every video. With one, each fold's test videos are predicted
     and scored. Runs with the same `stage_folder` share the stages that they have in common.
+
+    Under torchrun or srun, the processes train together; all but the first return a run with no models.
     """
     settings, folder = load_recipe(recipe or DEFAULT_RECIPE, set), Path(out)
-    checked = check(data, fps=settings.fps)
+
+    def lead(team: Team) -> Run:
+        workers = jobs if isinstance(jobs, Workers) else Workers(jobs, gpus_for(settings.device) * (team.size == 1))
+        if team.size > 1 and not workers.in_process:
+            raise TercetError(
+                "torchrun and srun start the processes themselves: leave out --jobs, --devices and --slurm."
+            )
+        dataset = _trainable(data, settings)
+        require_outside(folder, [dataset.root])
+        folds = make_folds(dataset, split) if split else [_for_use(dataset, settings)]
+        job = _Job(settings, dataset, folder, folds, split is None, Path(stage_folder or folder / "stages"))
+        numbers = _fold_numbers(fold, folds, split)
+        job.require_unseen_tests(numbers)
+        record = claim(folder, job.record())
+        job.announce(numbers)
+        with job.lock():
+            record.write(folder)
+        results = workers.each(lambda number: job.run_fold(number, workers, team), numbers)
+        models = {number: job.fold_folder(number) / "model" for number in numbers}
+        return Run(folder, models, {number: result for number, result in zip(numbers, results, strict=True) if result})
+
+    return with_team(lead) or Run(folder, {}, {})
+
+
+def _trainable(data: PathLike | Dataset, recipe: Recipe) -> Dataset:
+    checked = check(data, fps=recipe.fps)
     checked.require_trainable()
-    dataset = checked.dataset
     for problem in checked.problems if not isinstance(data, Dataset) else []:
         say(f"Warning: {problem.message}")
-    require_outside(folder, [dataset.root])
-    folds = make_folds(dataset, split) if split else [_for_use(dataset, settings)]
-    job = _Job(settings, dataset, folder, folds, split is None, Path(stage_folder or folder / "stages"))
-    numbers = _fold_numbers(fold, folds, split)
-    job.require_unseen_tests(numbers)
-    record = claim(folder, job.record())
-    job.announce(numbers)
-    with job.lock():
-        record.write(folder)
-        remove_partial(folder)
-    evaluations = {number: job.run_fold(number) for number in numbers}
-    models = {number: job.fold_folder(number) / "model" for number in numbers}
-    return Run(folder, models, {number: result for number, result in evaluations.items() if result})
+    return checked.dataset
 
 
 def _for_use(dataset: Dataset, recipe: Recipe) -> Fold:
@@ -135,7 +153,9 @@ class _Job:
     def __init__(self, recipe: Recipe, dataset: Dataset, folder: Path, folds: list[Fold], for_use: bool, stages: Path):
         self.recipe, self.dataset, self.folder, self.folds = recipe, dataset, folder, folds
         self.for_use, self.stage_folder = for_use, stages
-        self.inputs = Inputs(dataset.vocabulary, dataset.fps, dataset.phases, compile=recipe.compile)
+        self.inputs = Inputs(
+            dataset.vocabulary, dataset.fps, dataset.phases, compile=recipe.compile, accumulate=recipe.accumulate
+        )
 
     def lock(self) -> FileLock:
         """Folds of one run may be trained by separate commands at once."""
@@ -171,9 +191,7 @@ class _Job:
         for distinct in {stage.frame.model_dump_json(): stage for stage in trained}.values():
             distinct.spec()
         frames = sum(len(video.frames) for video in self.dataset.videos)
-        say(
-            f"Recipe {self.recipe.name} on {len(self.dataset.videos)} videos, {frames:,} frames ({trained[0].runtime}):"
-        )
+        say(f"Recipe {self.recipe.name} on {len(self.dataset.videos)} videos, {frames:,} frames:")
         for stage in plan.listed.values():
             say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))
         chosen = any(stage.inputs.validation for stage in trained)
@@ -195,8 +213,12 @@ class _Job:
         label, model = f"{self._prefix(number)}test predictions", self.fold_folder(number) / "model"
         return PredictStage(label, model, self.folds[number - 1].test, self.recipe)
 
-    def run_fold(self, number: int) -> Evaluation | None:
-        fold, folder, stages = self.folds[number - 1], self.fold_folder(number), Stages(self.stage_folder)
+    def run_fold(self, number: int, workers: Workers, team: Team) -> Evaluation | None:
+        fold, folder, stages = (
+            self.folds[number - 1],
+            self.fold_folder(number),
+            Stages(self.stage_folder, workers, team),
+        )
         trained = self._build(number, stages)
         build.save(trained, self.recipe, folder / "model")
         evaluation = None

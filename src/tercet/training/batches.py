@@ -8,6 +8,7 @@ import numpy as np
 
 from tercet.data.cache import Frames
 from tercet.training.augment import Augment
+from tercet.training.team import ALONE, Team
 
 
 class Batches(Protocol):
@@ -29,6 +30,8 @@ def shuffled_rows(rows: int, batch_size: int, steps: int, seed: int, epoch: int)
 
 
 class FrameBatch(NamedTuple):
+    """A step's frames or, where devices or memory make it so, some of them."""
+
     pixels: np.ndarray
     """[B, S, S, 3] uint8, not yet augmented."""
     views: np.ndarray
@@ -36,8 +39,22 @@ class FrameBatch(NamedTuple):
     targets: np.ndarray
     """[B, outputs] from 0 to 1, hard or soft. NaN where nothing is known."""
     labels: np.ndarray
-    """[B, triplets] the hard labels."""
+    """The hard triplet labels of the whole step, so that a part's loss can be its share of the whole's."""
     epoch: int
+    seed: int = 0
+    first: int = 0
+    """Where these frames begin among the step's."""
+
+    def parts(self, count: int) -> list["FrameBatch"]:
+        return [
+            self._replace(
+                pixels=self.pixels[rows],
+                views=self.views[:, rows],
+                targets=self.targets[rows],
+                first=self.first + rows[0],
+            )
+            for rows in np.array_split(np.arange(len(self.pixels)), min(count, len(self.pixels)))
+        ]
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,7 @@ class FrameBatches:
     batch_size: int
     share: float
     seed: int
+    team: Team = ALONE
 
     @property
     def steps(self) -> int:
@@ -57,9 +75,10 @@ class FrameBatches:
     def epoch(self, number: int, first_step: int) -> Iterator[FrameBatch]:
         order = shuffled_rows(len(self.frames), self.batch_size, self.steps, self.seed, number)
         for step, rows in enumerate(order[first_step:], start=first_step):
-            random = np.random.default_rng([self.seed, number, step, 1])
-            views = np.stack([self.augment.draw(len(rows), random) for _ in range(2)])
-            yield FrameBatch(self.frames[rows], views, self.targets[rows].astype(np.float32), self.labels[rows], number)
+            random, own = np.random.default_rng([self.seed, number, step, 1]), self.team.share(len(rows))
+            views = np.stack([self.augment.draw(len(rows), random)[own] for _ in range(2)])
+            targets, seed = self.targets[rows[own]].astype(np.float32), int(random.integers(2**32))
+            yield FrameBatch(self.frames[rows[own]], views, targets, self.labels[rows], number, seed, own[0])
 
 
 class SequenceBatch(NamedTuple):
@@ -69,6 +88,9 @@ class SequenceBatch(NamedTuple):
     rows: np.ndarray | None
     """The rows to learn from, where the others are only their context."""
     targets: np.ndarray
+
+    def parts(self, count: int) -> list["SequenceBatch"]:
+        return [self]
 
 
 @dataclass(frozen=True)

@@ -17,18 +17,22 @@ def write_metrics(path: Path, rows: list[dict[str, object]] | list[Metrics]) -> 
 
 
 class Log:
-    def __init__(self, folder: Path, history: list[Metrics]) -> None:
+    """Adds to a history and, if there is a folder, writes it there."""
+
+    def __init__(self, folder: Path | None, history: list[Metrics]) -> None:
         self.folder, self.history = folder, history
         # After a resume, TensorBoard drops what the killed run logged past its last checkpoint.
-        self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=len(history) + 1)
+        self.board = folder and SummaryWriter(str(folder / "tensorboard"), purge_step=len(history) + 1)
 
     def add(self, metrics: Metrics) -> None:
         self.history.append({name: value for name, value in metrics.items() if not math.isnan(value)})
-        write_metrics(self.folder / "metrics.csv", self.history)
-        for name, value in self.history[-1].items():
-            if name != "epoch":
-                self.board.add_scalar(name, value, len(self.history))
-        self.board.flush()
+        if self.folder and self.board:
+            write_metrics(self.folder / "metrics.csv", self.history)
+            for name, value in self.history[-1].items():
+                if name != "epoch":
+                    self.board.add_scalar(name, value, len(self.history))
+            self.board.flush()
 
     def close(self) -> None:
-        self.board.close()
+        if self.board:
+            self.board.close()

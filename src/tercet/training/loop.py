@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor, nn
 
-from tercet.console import progress
+from tercet.console import progress, say
 from tercet.errors import TercetError
 from tercet.files import atomic
 from tercet.inference.runtime import Runtime
@@ -23,6 +23,7 @@ from tercet.media.threads import ahead
 from tercet.training.batches import Batches
 from tercet.training.log import Log, Metrics
 from tercet.training.optimizer import OptimizerSettings
+from tercet.training.team import ALONE, Launched, Team
 
 CHECKPOINT = "checkpoint.pt"
 VALIDATION_AP = "validation_ap"
@@ -33,17 +34,19 @@ _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": 
 
 
 class Objective(nn.Module):
-    """Turns a batch into named loss terms, which the loop adds up.
+    """Turns a batch into named loss terms, which the loop adds up. A part of a batch gives its share of them.
 
     All its state goes into checkpoints; only `model` outlives the training.
     """
 
     model: nn.Module
+    uses_all_parameters = True
+    """In every step."""
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
-    def after_step(self) -> None:
+    def after_step(self, team: Team = ALONE) -> None:
         """Update whatever learns without a gradient."""
 
 
@@ -56,6 +59,8 @@ class Schedule:
     """Stop after this epoch, keeping the rates of the full run."""
     keep_best: bool = False
     """End with the weights of the epoch with the best validation AP."""
+    accumulate: int = 1
+    """Take each device's frames in this many parts."""
 
     @property
     def last_epoch(self) -> int:
@@ -84,17 +89,31 @@ class Fitted:
 class Trainer:
     """Trains an objective in a folder, carrying on from the checkpoint there if it finds one."""
 
-    def __init__(self, objective: Objective, batches: Batches, schedule: Schedule, runtime: Runtime, folder: Path):
+    def __init__(
+        self,
+        objective: Objective,
+        batches: Batches,
+        schedule: Schedule,
+        runtime: Runtime,
+        folder: Path,
+        team: Team = ALONE,
+    ):
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         self.objective, self.batches, self.schedule = objective, batches, schedule
-        self.runtime, self.folder = runtime, folder
+        self.runtime, self.folder, self.team, self.parts = runtime, folder, team, schedule.accumulate
+        # Buffers are not sent at each step: TERL's bank is the same everywhere already.
+        together = DDPStrategy(find_unused_parameters=not objective.uses_all_parameters, broadcast_buffers=False)
         device = runtime.device
         self.fabric = Fabric(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
             precision=_PRECISIONS[runtime.precision],
-            plugins=[LightningEnvironment()],
+            strategy=together if team.size > 1 else "auto",
+            num_nodes=team.size,
+            plugins=[Launched(team)],
         )
+        if team.size > 1:
+            self.fabric.launch()
         runtime.place(objective)
         self.module, self.optimizer = self.fabric.setup(objective, schedule.optimizer.build(objective))
         self.progress = Progress()
@@ -105,7 +124,7 @@ class Trainer:
     def fit(self, label: str, after_epoch: Callable[[int], Metrics]) -> Fitted:
         """`after_epoch` takes the number of finished epochs, and may validate or save soft labels."""
         state, steps, last = self.progress, self.batches.steps, self.schedule.last_epoch
-        log = Log(self.folder, state.history)
+        log = Log(self.folder if self.team.leads else None, state.history)
         with self.runtime.repeatable(), closing(log), progress(label, last * steps, state.step) as advance:
             for epoch in range(len(state.history), last):
                 started = time.monotonic()
@@ -115,7 +134,8 @@ class Trainer:
                     advance(1)
                     if state.step % steps and time.monotonic() - self._saved_at > _MID_EPOCH_CHECKPOINT_S:
                         self._save()
-                losses = self._mean_losses(steps)
+                losses = self._mean_losses(steps, self.team)
+                self.team.copy_from_leader(self.objective.model.buffers())
                 self.objective.eval()
                 log.add(
                     {"epoch": epoch + 1, "lr": rate, **losses, **after_epoch(epoch + 1), "seconds": _since(started)}
@@ -131,25 +151,48 @@ class Trainer:
     def step(self, batch: Any) -> float:
         """Train on one batch. Returns the learning rate."""
         state, settings = self.progress, self.schedule.optimizer
-        # Seeding each step makes dropout repeat after a resume, with no generator's state to save.
-        torch.manual_seed(int(np.random.SeedSequence([self.schedule.seed, state.step]).generate_state(1)[0]))
         factor = settings.factor((state.step + 0.5) / (self.schedule.epochs * self.batches.steps))
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
-        terms = self.module(batch)
-        self.fabric.backward(torch.stack(list(terms.values())).sum())
+        while (terms := self._gradients(batch)) is None:
+            self.parts *= 2
+            say(f"The batch does not fit the device's memory: accumulating it in {self.parts} parts.")
         if settings.clip:
             self.fabric.clip_gradients(self.module, self.optimizer, max_norm=settings.clip, error_if_nonfinite=False)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.objective.after_step()
-        for name, value in terms.items():
-            state.sums[name] = state.sums.get(name, 0) + value.detach()
+        self.objective.after_step(self.team)
+        for name, value in terms:
+            state.sums[name] = state.sums.get(name, 0) + value
         state.step += 1
         return settings.lr * factor
 
-    def _mean_losses(self, steps: int) -> Metrics:
-        losses = {f"loss_{name}": float(total) / steps for name, total in self.progress.sums.items()}
+    def _gradients(self, batch: Any) -> list[tuple[str, Tensor]] | None:
+        """Accumulate a batch's gradients and return its loss terms, or None if smaller parts must be tried."""
+        # Seeding each step makes dropout repeat after a resume, with no generator's state to save.
+        entropy = [self.schedule.seed, self.progress.step, self.team.rank]
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        parts, seen = batch.parts(self.parts), []
+        try:
+            for part in parts:
+                with self.fabric.no_backward_sync(self.module, enabled=part is not parts[-1]):
+                    terms = self.module(part)
+                    # The terms are shares of the whole step's loss, and DDP averages over the processes.
+                    self.fabric.backward(self.team.size * torch.stack(list(terms.values())).sum())
+                seen += [(name, value.detach()) for name, value in terms.items()]
+        except torch.OutOfMemoryError:
+            if self.team.size > 1 or len(batch.parts(2 * self.parts)) == len(parts):
+                raise TercetError(
+                    f"{self.runtime.device} ran out of memory. Raise `accumulate`, or use a smaller model or image."
+                ) from None
+            self.optimizer.zero_grad()
+            return None
+        return seen
+
+    def _mean_losses(self, steps: int, team: Team) -> Metrics:
+        losses: Metrics = {}
+        for sums in team.exchange({name: float(total) for name, total in self.progress.sums.items()}):
+            losses |= {f"loss_{name}": losses.get(f"loss_{name}", 0) + total / steps for name, total in sums.items()}
         if not math.isfinite(total := sum(losses.values())):
             raise TercetError(
                 f"Training diverged in epoch {len(self.progress.history) + 1}: the loss is {total}. "
@@ -165,7 +208,9 @@ class Trainer:
             state.best_weights = {k: v.to("cpu", copy=True) for k, v in self.objective.model.state_dict().items()}
 
     def _save(self) -> None:
-        self._mean_losses(1)  # Never save weights that have diverged.
+        if not self.team.leads:
+            return
+        self._mean_losses(1, ALONE)  # Never save weights that have diverged.
         started = time.monotonic()
         content = {
             "version": 1,

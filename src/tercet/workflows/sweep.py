@@ -17,11 +17,13 @@ from tercet.data.load import require_outside
 from tercet.errors import TercetError
 from tercet.evaluation.layout import HEADINGS, Rows, figure, markdown
 from tercet.files import PathLike, digest, read_yaml, require_empty, write_json, write_text
+from tercet.inference.runtime import gpus_for
+from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
 from tercet.pipeline.catalogue import DEFAULT_RECIPE, find_file
 from tercet.pipeline.recipe import Overrides, describe_errors, load_recipe, parse_overrides
 from tercet.pipeline.run import read_run
-from tercet.pipeline.train import mean_and_deviation, train
+from tercet.pipeline.train import Run, mean_and_deviation, train
 from tercet.reports import plots
 from tercet.reports.run import distillation_figures
 from tercet.tables import csv_text
@@ -115,6 +117,7 @@ def sweep(
     fold: int | str | None = None,
     seeds: Sequence[int] | None = None,
     set: Overrides = (),
+    jobs: Jobs | None = None,
 ) -> Sweep:
     """Run a built-in sweep or a file. All runs share their stages, and the same call again resumes.
 
@@ -146,12 +149,18 @@ def sweep(
         folder / "sweep.json", {"format": "tercet-sweep", "version": 1, "study": settings.model_dump(mode="json")}
     )
     datasets = {fps: check(data, fps=fps).dataset for fps in {loaded.fps for *_, loaded in runs}}
-    outcomes: list[Outcome] = []
-    for number, (name, file, changes, loaded) in enumerate(runs, start=1):
-        say(f"Run {number} of {len(runs)}: {name}, seed {loaded.seed}")
+    workers = Workers(jobs, gpus_for(runs[0][3].device))
+    options: dict[str, Any] = {"split": split, "fold": fold or settings.fold, "stage_folder": folder / "stages"}
+
+    def run_one(number: int) -> Run:
+        name, file, changes, loaded = runs[number]
+        say(f"Run {number + 1} of {len(runs)}: {name}, seed {loaded.seed}")
         place = folder / "runs" / _folder_name(name) / f"seed-{loaded.seed}"
-        options: dict[str, Any] = {"split": split, "fold": fold or settings.fold, "stage_folder": folder / "stages"}
-        run = train(datasets[loaded.fps], place, recipe=file, set=changes, **options)
+        return train(datasets[loaded.fps], place, recipe=file, set=changes, jobs=workers, **options)
+
+    outcomes: list[Outcome] = []
+    for (name, _, _, loaded), run in zip(runs, workers.each(run_one, range(len(runs))), strict=True):
+        place = run.folder
         for each, evaluation in run.evaluations.items():
             first = next((o.run for o in outcomes if (o.seed, o.fold) == (loaded.seed, each)), place)
             similarity = _similarity(first, place, each, datasets[loaded.fps]) if settings.similarity else None
