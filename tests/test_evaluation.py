@@ -2,15 +2,17 @@ import json
 
 import numpy as np
 import pytest
+import scipy.stats
 from helpers import SMALL, command, write_labels, write_predictions
 from sklearn.metrics import average_precision_score
 
 import tercet
 from tercet import TercetError
 from tercet.evaluation import layout
+from tercet.evaluation.compare import difference, summarise
 from tercet.evaluation.metrics import average_precision, top_k_hits
-from tercet.evaluation.protocols import PROTOCOLS, component_ap
-from tercet.evaluation.uncertainty import resample
+from tercet.evaluation.protocols import PROTOCOLS, ComponentAP, component_ap
+from tercet.evaluation.uncertainty import interval, resample, video_variance
 from tercet.vocabulary import Vocabulary
 
 
@@ -47,19 +49,42 @@ def test_top_k_is_the_mean_over_ways_of_breaking_ties():
     assert top_k_hits(labels, scores, 2) == pytest.approx(labels[np.arange(30)[:, None], orders].sum() / 2000, abs=0.15)
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=list(PROTOCOLS))
-def test_a_resample_scores_as_the_repeated_videos_would(protocol):
+def random_videos(shares):
     random = np.random.default_rng(1)
-    labels = [random.random((12, 5)) < [0.5, 0.2, 0.05, 0.02, 0.1] for _ in range(6)]
-    scores, weights = [(random.random((12, 5)) + y / 3).round(1) for y in labels], resample(6, 100)[:20]
-    for key in ("t", "ivt"):
-        drawn = [np.repeat(range(6), row.astype(int)) for row in weights]
-        literal = [
-            component_ap(key, SMALL, [labels[n] for n in d], [scores[n] for n in d], protocol).mean for d in drawn
+    labels = [random.random((12, 5)) < shares for _ in range(6)]
+    return labels, [(random.random((12, 5)) + y / 3).round(1) for y in labels]
+
+
+def test_a_pooled_resample_scores_as_the_repeated_videos_would():
+    (labels, scores), weights = random_videos([0.5, 0.2, 0.05, 0.02, 0.1]), resample(6, 100)[:20]
+
+    def pooled(videos):
+        return component_ap("ivt", SMALL, [labels[n] for n in videos], [scores[n] for n in videos], PROTOCOLS["pooled"])
+
+    whole, literal = pooled(range(6)), [pooled(np.repeat(range(6), row.astype(int))).mean for row in weights]
+    np.testing.assert_allclose(whole.mean + whole.resampled(weights), literal, rtol=1e-5)
+
+
+def test_where_every_video_has_every_class_the_interval_is_students():
+    labels, scores = random_videos(0.6)
+    ap = component_ap("ivt", SMALL, labels, scores, PROTOCOLS["official"])
+    expected = scipy.stats.ttest_1samp(100 * ap.per_video.mean(axis=1), 0).confidence_interval()
+    assert interval(ap.mean, [video_variance(ap.resampled(resample(6, 50_000)), 6)]) == pytest.approx(
+        expected, abs=0.05
+    )
+
+
+def test_equal_models_are_seldom_called_different_although_most_classes_are_rare():
+    random, weights, verdicts = np.random.default_rng(0), resample(9, 300), []
+    for _ in range(300):
+        labels = list(random.random((9, 10, 12)) < 0.1 / np.arange(1, 13))
+        pair = [
+            ComponentAP(tuple("abcdefghijkl"), labels, list(labels + random.normal(size=(9, 10, 12))), False)
+            for _ in "ab"
         ]
-        np.testing.assert_allclose(
-            component_ap(key, SMALL, labels, scores, protocol).resampled(weights), literal, rtol=1e-5
-        )
+        one, other = ([summarise({"ivt": ap}, weights)] for ap in pair)
+        verdicts.append(difference("", one, "", other, 9).different)
+    assert 0.01 < np.mean(verdicts) < 0.08
 
 
 def make(tmp_path, videos=6, noises=(0.5,), **card):
@@ -92,7 +117,10 @@ def test_other_layouts_of_the_same_scores(tmp_path):
     challenge = {f"{int(row[0]):06}": {"recognition": [list(map(float, row[2:]))]} for row in rows[1:]}
     for number, (name, content) in enumerate(
         [
-            ("V0.CSV", "\ufeffScores\n\n" + text.upper().replace(",", ";").replace(".", ",")),
+            (
+                "V0.CSV",
+                "\ufeffScores\n\n" + text.upper().replace("TIME_S", "Time (s)").replace(",", ";").replace(".", ","),
+            ),
             ("v0.csv", "\n".join(",".join(row[::-1]) for row in [rows[0], *rows[:0:-1]])),
             ("v0.txt", "\n".join(" ".join([row[0], *row[2:]]) for row in rows[1:])),
             ("v0.json", json.dumps(challenge)),

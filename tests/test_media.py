@@ -114,7 +114,7 @@ def test_ambiguous_frame_folders_are_refused(tmp_path, names):
 
 def test_inputs_of_every_kind_and_two_with_one_name(tmp_path, frames_data):
     folder_of(tmp_path / "in/frames", "1.png")
-    video = write_video(tmp_path / "in/clip.MP4", [0])
+    video = write_video(tmp_path / "in/2024/clip.MP4", [0])
     assert set(find_sources([tmp_path / "in"])) == {"frames", "clip"}
     assert set(find_sources([tmp_path / "in/frames", video, frames_data])) >= {"frames", "clip", "case0"}
     with pytest.raises(TercetError, match="both named"):

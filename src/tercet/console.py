@@ -1,5 +1,6 @@
 """Messages and progress bars. They go to standard error, so that standard output holds results only."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,9 +26,10 @@ def clock(seconds: float) -> str:
 def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished work. A terminal gets a bar; a log gets a line now and then."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    has_bar = _console.is_terminal and threading.current_thread() is threading.main_thread()
     started = logged = time.monotonic()
     count = done
-    bar = Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal, redirect_stdout=False)
+    bar = Progress(*columns, console=_console, transient=True, disable=not has_bar, redirect_stdout=False)
     with bar:
         task = bar.add_task(label, total=total, completed=done)
 

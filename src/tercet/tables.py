@@ -135,10 +135,10 @@ def read_numbers(path: Path) -> tuple[list[str] | None, np.ndarray]:
     if separator != ",":
         body = [line.replace(",", ".") for line in body]
     try:
-        grid = np.loadtxt(body, delimiter=separator, ndmin=2)
+        grid = np.loadtxt(body, delimiter=separator, ndmin=2, comments=None)
     except ValueError as error:
         cause = str(error).split("; use")[0].rstrip(".")
-        raise TercetError(f"{path}: expected rows of numbers, all of one length: {cause}.") from None
+        raise TercetError(f"{path}: expected rows of numbers, all of one length. Below any header: {cause}.") from None
     if header and len(header) != grid.shape[1]:
         raise TercetError(f"{path}: the header names {len(header)} columns, but the rows have {grid.shape[1]}.")
     return header, grid

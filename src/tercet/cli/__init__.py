@@ -1,5 +1,6 @@
 """The `tercet` command: parsing and printing. Each command calls one public function."""
 
+import io
 import os
 import sys
 
@@ -8,6 +9,8 @@ from tercet.errors import TercetError
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     from tercet.cli.commands import app
 
     try:

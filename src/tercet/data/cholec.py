@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from tercet.data.dataset import NO_PHASE, Dataset, Problem, Video
-from tercet.data.official import cholec_id, name_key
+from tercet.data.names import by_key, clean, video_key
+from tercet.data.official import cholec_id
 from tercet.errors import TercetError, listing
 from tercet.files import child, children, read_json, read_text
-from tercet.media.sources import by_name, sources_in
+from tercet.media.sources import sources_in
 from tercet.tables import frame_ids, read_numbers
 from tercet.vocabulary import CHOLEC, Vocabulary
 
@@ -46,7 +47,7 @@ def _assemble(
     root: Path, layout: str, files: list[Path], frames_in: str, read: Callable[[Path], tuple[_Header, Video]]
 ) -> Dataset:
     media = child(root, frames_in)
-    sources = {name_key(name): source for name, source in by_name(sources_in(media) if media else []).items()}
+    sources = by_key(sources_in(media) if media else [])
     problems: list[Problem] = []
     videos: dict[str, Video] = {}
     first: tuple[_Header, Path] | None = None
@@ -56,16 +57,16 @@ def _assemble(
             first = first or (header, path)
             if header != first[0]:
                 raise TercetError(f"{path}: its classes or fps differ from those of {first[1].name}. Make them agree.")
-            if (twin := videos.setdefault(name_key(video.name), video)) is not video:
+            if (twin := videos.setdefault(video_key(video.name), video)) is not video:
                 raise TercetError(f"{path}: labels the same video as {twin.name}. Keep one of the two files.")
         except TercetError as error:
             problems.append(Problem("error", str(error)))
             continue
-        video.source = sources.get(name_key(video.name))
+        video.source = sources.get(video_key(video.name))
         video.official_id = cholec_id(video.name) if header.vocabulary == CHOLEC else None
     if first is None:
         raise TercetError("\n".join(problem.message for problem in problems))
-    labelled = {name_key(path.stem) for path in files}
+    labelled = {video_key(path.stem) for path in files}
     if unlabelled := [source.name for key, source in sources.items() if key not in labelled]:
         problems.append(Problem("warning", f"{listing(unlabelled)}: no label file, so left out."))
     return Dataset(root, layout, first[0].vocabulary, first[0].fps, list(videos.values()), first[0].phases, problems)
@@ -79,7 +80,7 @@ def _numbered(path: Path, names: dict[str, str]) -> list[str]:
 
 
 def _vocabulary(path: Path, names: dict[str, str]) -> Vocabulary:
-    triplets = [[part.strip().lower() for part in re.split("[,;]", name)] for name in _numbered(path, names)]
+    triplets = [[clean(part) for part in re.split("[,;]", name)] for name in _numbered(path, names)]
     try:
         return Vocabulary.of(triplets)
     except TercetError as error:

@@ -76,7 +76,7 @@ def _ranges(
         message = f"{path}, {row}: has {len(annotations)} annotations. Keep one, or mark one as the ground truth."
         problems.append(Problem("error", message))
     for result in annotations[0]["result"] if annotations else []:
-        if result["type"] == "timelinelabels":
+        if result["type"].lower() == "timelinelabels":
             for each in result["value"]["ranges"]:
                 # Frames count from 1, and a range includes its end.
                 span = Span(video, (each["start"] - 1) / rate, each["end"] / rate, path, row)

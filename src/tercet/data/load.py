@@ -7,7 +7,7 @@ from tercet.data import cholec, esad, intervals, label_studio
 from tercet.data.dataset import Dataset
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike, child, children
-from tercet.media.sources import FrameFolder, Source, VideoFile, by_name, sources_in
+from tercet.media.sources import Source, VideoFile, by_name, sources_in
 from tercet.media.video import require_rate
 
 DEFAULT_FPS = 1.0
@@ -69,8 +69,6 @@ def _sources_at(path: Path) -> list[Source]:
         return [video.source for video in esad.read_esad(path).videos if video.source]
     folder = child(path, "videos", "data") if layout(path) else path
     found = sources_in(folder) if folder else []
-    if not found and folder and (frames := FrameFolder.scan(folder)).files:
-        found = [frames]
     if not found:
         raise TercetError(f"{path}: holds no video file and no numbered images, such as 000017.png.")
     return found
@@ -79,7 +77,8 @@ def _sources_at(path: Path) -> list[Source]:
 def require_outside(out: Path, inputs: Sequence[PathLike]) -> None:
     """Refuse to write into a dataset, or into a folder that is being read."""
     target = out.resolve()
-    datasets = [folder for each in inputs for folder in list(Path(each).resolve().parents)[:2] if layout(folder)]
+    places = [place for each in inputs for place in (Path(each).resolve(), *Path(each).resolve().parents)]
+    datasets = [place.parent for place in places if place.name.lower() in ("videos", "data") and layout(place.parent)]
     for folder in [Path(each).resolve() for each in inputs] + datasets:
         if folder == target or (target.is_relative_to(folder) and layout(folder)):
             raise TercetError(f"{out}: is within {folder}, and Tercet never writes into your data. Choose another.")

@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from tercet.data.official import name_key
+from tercet.data.official import cholec_id
+from tercet.errors import TercetError
+from tercet.media.sources import Source
 from tercet.media.video import VIDEO_SUFFIXES
 
 _MIN_LETTERS_FOR_A_TYPO = 5
@@ -15,13 +17,23 @@ _MIN_LETTERS_FOR_A_TYPO = 5
 
 def clean(text: str) -> str:
     """Text without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
 def video_key(name: str) -> str:
     """The same for a video's name with or without its folder and extension, in any letter case."""
     path = PurePath(clean(name).replace("\\", "/"))
-    return name_key(path.stem if path.suffix in VIDEO_SUFFIXES else path.name)
+    bare = path.stem if path.suffix in VIDEO_SUFFIXES else path.name
+    return cholec_id(bare) or bare
+
+
+def by_key(sources: Iterable[Source]) -> dict[str, Source]:
+    """Index sources by `video_key`, refusing two that labels could not tell apart."""
+    found: dict[str, Source] = {}
+    for source in sources:
+        if (twin := found.setdefault(video_key(source.name), source)) is not source:
+            raise TercetError(f"{twin.path} and {source.path} have the same name to a label. Rename one of them.")
+    return found
 
 
 def near_duplicates(names: Iterable[str]) -> list[tuple[str, str]]:

@@ -26,11 +26,6 @@ def esad_id(name: str) -> str | None:
     return f"esad:{name.upper()}" if re.fullmatch(r"RARP[1-4]", name, re.IGNORECASE) else None
 
 
-def name_key(name: str) -> str:
-    """What two spellings of one video's name have in common."""
-    return cholec_id(name) or name.casefold()
-
-
 def _cholec(train: list[int], validation: list[int], test: list[int]) -> Roles:
     return [f"cholec:{n}" for n in train], [f"cholec:{n}" for n in validation], [f"cholec:{n}" for n in test]
 

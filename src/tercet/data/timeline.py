@@ -8,12 +8,12 @@ import numpy as np
 
 from tercet.console import clock
 from tercet.data.dataset import Dataset, Problem, Video
-from tercet.data.names import clean, near_duplicates, video_key
+from tercet.data.names import by_key, clean, near_duplicates, video_key
 from tercet.data.official import cholec_id
 from tercet.data.spans import Span, read_spans
 from tercet.errors import TercetError, listing, suggestion
 from tercet.files import child, children
-from tercet.media.sources import Source, VideoFile, by_name, sources_in
+from tercet.media.sources import Source, VideoFile, sources_in
 from tercet.tables import read_table
 from tercet.vocabulary import CHOLEC, PARTS, Vocabulary, null_name
 
@@ -73,7 +73,7 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
         )
     vocabulary = _vocabulary(root, actions)
     media = child(root, "videos")
-    sources = {video_key(name): source for name, source in by_name(sources_in(media) if media else []).items()}
+    sources = by_key(sources_in(media) if media else [])
     timelines: dict[str, _Timeline] = {}
     known: dict[str, _Timeline] = {}
 
@@ -101,7 +101,7 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
             )
         if len(frames):
             video = Video(each.name, frames, _labels(each, frames, vocabulary, columns, fps, problems), each.source)
-            video.official_id = cholec_id(each.name) if set(vocabulary.names) <= set(CHOLEC.names) else None
+            video.official_id = cholec_id(each.name) if set(vocabulary.names) == set(CHOLEC.names) else None
             video.patient, video.origin = _patient(each, problems), _first(each).row
             videos.append(video)
     return Dataset(root, layout, vocabulary, fps, videos, problems=problems)

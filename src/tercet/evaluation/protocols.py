@@ -69,13 +69,24 @@ class ComponentAP:
         return 100 * float(mean_present(self.per_class))
 
     def resampled(self, weights: np.ndarray) -> np.ndarray:
-        """[resamples, videos] copies of each video → [resamples] mean AP in percent."""
+        """[resamples, videos] copies of each video → [resamples] how far each moves the mean AP, in points."""
+        if not self.pooled:
+            return (weights - 1) @ self._pulls()
         with np.errstate(invalid="ignore", divide="ignore"):
-            if self.pooled:
-                per_class = np.stack([self._pooled_ap(column, weights) for column in range(len(self.names))], axis=1)
-            else:
-                per_class = (weights @ np.nan_to_num(self.per_video)) / (weights @ (self.support > 0))
-        return 100 * mean_present(per_class)
+            per_class = np.stack([self._pooled_ap(column, weights) for column in range(len(self.names))], axis=1)
+        return 100 * mean_present(per_class) - self.mean
+
+    def _pulls(self) -> np.ndarray:
+        """[videos] how far each video pulls the mean AP from where the others have it.
+
+        Scoring each resample anew would understate the spread, since most classes occur in few videos: a class's mean
+        lies too near its own videos. So each video is measured against the mean without it, and a class that is in one
+        video only against the mean of all classes.
+        """
+        counts, videos = np.count_nonzero(self.support, axis=0), len(self.support)
+        centres = np.where(counts > 1, self.per_class, self.mean / 100)
+        residuals = np.nan_to_num(self.per_video - centres) / np.maximum(counts - 1, 1)
+        return 100 * residuals.sum(axis=1) / np.count_nonzero(counts) * (videos - 1) / videos
 
     def _pooled_ap(self, column: int, weights: np.ndarray, chunk: int = 512) -> np.ndarray:
         """Counts above each positive's score are sums over videos, so all resamples share one sort."""

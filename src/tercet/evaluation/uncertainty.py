@@ -24,8 +24,8 @@ def resample(videos: int, resamples: int) -> np.ndarray:
 
 
 def video_variance(resampled: np.ndarray, videos: int) -> tuple[float, int]:
-    """A figure's variance over the choice of videos, and its degrees of freedom."""
-    return float(np.nanvar(resampled, ddof=1)) * videos / (videos - 1), videos - 1
+    """A figure's mean squared error over the choice of videos, from how resamples move it, and its degrees of freedom."""
+    return float(np.nanmean(np.square(resampled))) * videos / (videos - 1), videos - 1
 
 
 def interval(estimate: float, variances: list[tuple[float, int]]) -> Interval:

@@ -1,6 +1,8 @@
 """Where and how a network runs: device, precision and compilation."""
 
+import ctypes
 import os
+import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -24,6 +26,14 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def _reuse_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the kernel, and every step pays for its pages anew."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**31 - 1)
 
 
 def gpus_for(device: str) -> int:
@@ -57,6 +67,8 @@ class Runtime:
             precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
         if precision not in _DTYPES:
             raise TercetError(f"Unknown precision '{precision}'. Use auto, fp32, bf16 or fp16.")
+        if chosen.type == "cpu":
+            _reuse_freed_memory()
         return cls(chosen, precision, compile)
 
     def __str__(self) -> str:

@@ -130,15 +130,17 @@ Source = VideoFile | FrameFolder
 
 
 def sources_in(folder: Path) -> list[Source]:
-    """The video files and frame folders directly inside a folder."""
-    found: list[Source] = []
-    for entry in children(folder):
-        if entry.is_dir():
-            if (frames := FrameFolder.scan(entry)).files:
-                found.append(frames)
-        elif entry.suffix.lower() in video.VIDEO_SUFFIXES:
-            found.append(VideoFile(entry))
-    return found
+    """The videos and frame folders at any depth in a folder, or the folder itself if it holds frames."""
+    entries = children(folder)
+    videos = [VideoFile(path) for path in entries if path.suffix.lower() in video.VIDEO_SUFFIXES and not path.is_dir()]
+    folders = [path for path in entries if path.suffix.lower() not in IMAGE_SUFFIXES and path.is_dir()]
+    deeper = [source for path in folders for source in sources_in(path)]
+    if videos:  # Images beside videos are thumbnails.
+        return [*videos, *deeper]
+    frames = FrameFolder.scan(folder)
+    if frames.files and deeper:
+        raise TercetError(f"{folder}: holds both numbered images and {deeper[0].path}. Move one of them elsewhere.")
+    return [frames] if frames.files else deeper
 
 
 def by_name(sources: Sequence[Source]) -> dict[str, Source]:

@@ -28,8 +28,8 @@ class TerlSettings(Settings):
     """The paper's α. The contrastive term's weight is `alpha` × `contrast_weight`."""
     beta: float = Field(1.0, ge=0)
     """The paper's β. The prototype term's weight is `beta` × `prototype_weight`."""
-    contrast_weight: float = Field(0.01, ge=0)
-    prototype_weight: float = Field(0.1, ge=0)
+    contrast_weight: float = Field(0.001, ge=0)
+    prototype_weight: float = Field(1.0, ge=0)
     cam: bool = True
     prototypes: tuple[Literal["instrument", "verb", "target"], ...] = ("instrument", "verb", "target")
     k: int = Field(7, ge=0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tercet.data.dataset import Dataset, Problem
 from tercet.data.load import find_sources
-from tercet.data.names import video_key
+from tercet.data.names import by_key, video_key
 from tercet.data.spans import read_spans
 from tercet.errors import TercetError, listing, suggestion
 from tercet.files import PathLike
@@ -77,7 +77,7 @@ class Footage:
         dataset: Dataset | None = None,
     ) -> None:
         self.predictions, self.dataset = predictions, dataset
-        self.given = {video_key(name): each for name, each in find_sources([source]).items()} if source else None
+        self.given = by_key(find_sources([source]).values()) if source else None
         self.hidden: dict[str, list[tuple[float, float]]] = {}
         names = [*predictions.files, *predictions.manifest.videos]
         known = {video_key(name) for name in names} | set(self.given or ())

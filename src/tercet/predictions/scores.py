@@ -1,10 +1,12 @@
 """One video's score table, and its files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from tercet.data.names import clean
 from tercet.errors import TercetError, listing
 from tercet.files import atomic, read_json, write_json
 from tercet.tables import csv_text, frame_ids, read_numbers
@@ -45,9 +47,9 @@ def write_challenge_json(scores: Scores, path: Path) -> None:
 def read_scores(path: Path) -> Scores:
     """Read Tercet's CSV, a headerless table of frame id and scores, or the challenge's JSON."""
     header, grid = (None, _challenge_grid(path)) if path.suffix.lower() == ".json" else read_numbers(path)
-    names = [" ".join(name.lower().split()) for name in header or []]
+    names = [clean(name) for name in header or []]
     frame_column = names.index("frame") if names else 0
-    time_column = names.index("time_s") if "time_s" in names else None
+    time_column = next((n for n, name in enumerate(names) if re.fullmatch(r"time[ _(]*(s\)?)?", name)), None)
     columns = [column for column in range(grid.shape[1]) if column not in (frame_column, time_column)]
     if len(set(names)) < len(names):
         raise TercetError(f"{path}: a column is named twice. Keep one of each.")

@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const [video, track, scroller, ruler] = ["video", "track", "scroller", "ruler"].map(byId);
-const ROW_PX = 24, LANE_EDGES_PX = 9, LABEL_FROM_PX = 44, MOST_PX_PER_S = 80, MOST_TRACK_PX = 4e6;
+const ROW_PX = 24, LANE_EDGES_PX = 9, LABEL_FROM_PX = 34, LETTER_PX = 6.2, MOST_PX_PER_S = 80, MOST_TRACK_PX = 4e6;
 const TICKS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200];
 const rows = [];
 let now = 0, zoom = 1, wanted = data.classes.map(() => true);
@@ -83,8 +83,8 @@ function draw() {
     for (const segment of shown) {
       if (!row.buttons.has(segment)) row.buttons.set(segment, row.box.appendChild(segmentButton(row, segment)));
       const { parts } = data.classes[segment[0]], button = row.buttons.get(segment);
-      const label = (parts.length > 1 ? parts.slice(1) : parts).join(" ");
-      button.textContent = (segment[2] - segment[1]) * scale >= LABEL_FROM_PX ? label : "";
+      const label = (parts.length > 1 ? parts.slice(1) : parts).join(" "), room = (segment[2] - segment[1]) * scale;
+      button.textContent = room >= LETTER_PX * label.length ? label : room >= LABEL_FROM_PX ? parts.at(-1) : "";
       button.tabIndex = segment === tabStop ? 0 : -1;
     }
   }
