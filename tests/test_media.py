@@ -11,6 +11,7 @@ from tercet import TercetError
 from tercet.data.load import find_sources
 from tercet.media.sources import FrameFolder, VideoFile
 from tercet.media.stream import printable
+from tercet.media.video import decode, to_image
 
 
 def levels(path, fps=1, wanted=None):
@@ -48,6 +49,18 @@ def test_seeking_gives_the_frames_that_reading_through_gives(tmp_path):
     path = write_video(tmp_path / "v.mp4", 3 + np.arange(1000) / 5, np.arange(1000) * 7 % 250, options=options, rate=5)
     everything, wanted = levels(path), [2, 3, 61, 62, 130, 199]
     assert levels(path, wanted=wanted) == {number: everything[number] for number in wanted}
+
+
+@pytest.mark.parametrize("fps", [1, 2.5, 7])
+def test_skipping_unneeded_frames_changes_no_sample(tmp_path, fps):
+    random = np.random.default_rng(0)
+    times, pictures = 2 + np.cumsum(random.choice([0.03, 0.04, 0.3], 300)), random.integers(0, 256, (300, 48, 64, 3))
+    path = write_video(tmp_path / "v.mp4", times, pictures, options={"bf": "3", "x264-params": "b-adapt=0:scenecut=0"})
+    everything = list(decode(path))
+    assert len(everything) == 300 > len(list(decode(path, fps=fps)))
+    for number, pixels in VideoFile(path).read(fps, np.asarray):
+        on_screen = [shown for shown in everything if shown.start <= number / fps + 1e-3][-1]
+        np.testing.assert_array_equal(pixels, to_image(on_screen.frame))
 
 
 def test_ten_bit_video_has_the_same_levels(tmp_path):

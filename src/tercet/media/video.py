@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ TIME_SLACK_S = 1e-3
 """Containers round timestamps to as coarse as a millisecond."""
 _TRUNCATED_S = 2.0
 _SEEK_AFTER_S = 20.0
+_REORDERING = 8
+"""How many packets away the next frame in display order is looked for."""
 
 
 @dataclass(frozen=True)
@@ -93,18 +96,40 @@ def duration(path: Path) -> float:
     return seconds
 
 
-def decode(path: Path, start: float = 0.0) -> Iterator[Shown]:
-    """Every frame in display order, from no later than `start` seconds."""
+def _frames(
+    file: InputContainer, stream: VideoStream, fps: float | None, first_pts: int | None
+) -> Iterator[av.VideoFrame]:
+    """With `fps`, the decoder skips each frame that no other refers to and that is gone by the next sample's time."""
+    if not (fps and stream.time_base and _seeks_exactly(file) and stream.codec_context.name in ("h264", "hevc")):
+        yield from file.decode(stream)
+        return
+    tick = float(stream.time_base)
+    packets, upcoming = itertools.tee(file.demux(stream))
+    nearby = deque(itertools.islice(upcoming, _REORDERING), maxlen=2 * _REORDERING)
+    for packet in packets:
+        nearby.extend(itertools.islice(upcoming, 1))
+        later = [p.pts for p in nearby if not p.is_discard and p.pts and packet.pts and p.pts > packet.pts]
+        unused = False
+        if later and packet.pts and first_pts is not None:
+            unused = len({sample_count((pts - first_pts) * tick, fps) for pts in (packet.pts, min(later))}) == 1
+        stream.codec_context.skip_frame = "NONREF" if unused else "DEFAULT"
+        for frame in stream.decode(packet):
+            first_pts = frame.pts if first_pts is None else first_pts
+            yield frame
+
+
+def decode(path: Path, start: float = 0.0, fps: float | None = None) -> Iterator[Shown]:
+    """Frames in display order, from no later than `start` seconds: all, or at least those that sampling at `fps` needs."""
     with open_video(path) as (file, stream):
         declared, usual = _declared_seconds(stream), period(stream)
-        frames = file.decode(stream)
+        frames = _frames(file, stream, fps, None)
         first = next(frames, None)
         if first is None:
             raise TercetError(f"{path}: its video stream has no frames. Copy or export it again.")
         origin = first.time or 0.0
         if start > 0 and first.pts is not None and stream.time_base and _seeks_exactly(file):
             file.seek(first.pts + int(start / stream.time_base), stream=stream)
-            frames = file.decode(stream)
+            frames = _frames(file, stream, fps, first.pts)
             first = next(frames, first)
         held, since = first, (first.time or 0.0) - origin
         for frame in frames:
@@ -140,7 +165,7 @@ def sample(path: Path, fps: float, wanted: Iterable[int] | None = None) -> Itera
     shown: Shown | None = None
     for number in itertools.count() if wanted is None else wanted:
         if shown is None or (can_jump and number / fps > shown.end + _SEEK_AFTER_S):
-            frames = decode(path, number / fps)
+            frames = decode(path, number / fps, fps)
             shown = next(frames)
         while number >= sample_count(shown.end, fps):
             following = next(frames, None)
