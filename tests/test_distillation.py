@@ -9,6 +9,7 @@ import timm
 import torch
 from helpers import TINY, weights_of, write_labels
 from scipy.special import expit
+from sklearn.linear_model import Ridge
 
 import tercet
 from tercet import TercetError
@@ -16,6 +17,8 @@ from tercet.data.cache import cache_frames
 from tercet.inference.encoder import encode_cached
 from tercet.methods.distillation import DistillSettings, read_soft_labels, write_soft_labels
 from tercet.models.store import read_spec
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.linear_student import linear_student_ap
 from tercet.pipeline.run import read_run
 from tercet.training.loop import Trainer
 from tercet.vocabulary import CHOLEC, CHOLEC_PART_ORDER
@@ -68,12 +71,25 @@ def test_the_region_is_cut_at_the_ends(best, expected):
     assert DistillSettings(strategy="it").region(best, 20) == (best,)
 
 
-@pytest.mark.parametrize("strategy", ["fct", "it"])
-def test_fct_follows_the_teachers_curve_and_it_the_students(tmp_path, frames_data, split, strategy):
-    changes = TINY | {"distill.teacher.epochs": 4, "optimizer.lr": 0.01}
+def test_the_linear_student_is_ridge_regression(frames_data):
+    dataset, random = tercet.load_dataset(frames_data), np.random.default_rng(0)
+    inputs = Inputs(dataset.vocabulary, 1, (), tuple(dataset.videos[:2]), tuple(dataset.videos[2:4]))
+    features, soft = random.normal(2, 3, (96, 7)), random.random((3, 48, 5))
+    ridge = Ridge(0.1 * 48 * features[:48].var(axis=0).mean())
+    expected = [inputs.validation_ap(ridge.fit(features[:48], each).predict(features[48:])) for each in soft]
+    assert linear_student_ap(features, soft, inputs) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "how", "followed", "students"),
+    [("fct", "grid", "teacher_ap", 1), ("it", "grid", "student_ap", 4), ("it", "auto", "signal", 1)],
+)
+def test_each_search_follows_its_own_curve(tmp_path, frames_data, split, strategy, how, followed, students):
+    changes = TINY | {"distill.search": how, "distill.teacher.epochs": 4, "optimizer.lr": 0.01}
     tercet.train(frames_data, tmp_path / "run", recipe=f"sd-{strategy}", split=split, set=changes)
     (search,) = read_run(tmp_path / "run").folds[1].searches
-    curve = search.teacher_ap if strategy == "fct" else search.student_ap
+    curve = getattr(search, followed)
+    assert len(list(tmp_path.glob("run/stages/frame-*"))) == 1 + students
     assert len(curve) == 4 and search.epochs == [np.argmax(curve) + 1]
 
 

@@ -13,7 +13,7 @@ from tercet.data.dataset import Dataset
 from tercet.data.load import load_dataset
 from tercet.errors import TercetError, listing
 from tercet.evaluation import uncertainty
-from tercet.evaluation.align import Aligned, align
+from tercet.evaluation.align import align
 from tercet.evaluation.evaluate import component_aps
 from tercet.evaluation.protocols import ComponentAP, protocol_named
 from tercet.evaluation.uncertainty import Interval

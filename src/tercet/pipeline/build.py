@@ -79,8 +79,7 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
     )
     search = None
     if settings.distill:
-        taught = teach(stage, settings, inputs, stages, prefix, given.teacher_epochs)
-        stage, search = taught.student, taught.search
+        stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
     frame, temporal = stages.get(stage), None
     if settings.temporal:
         features = stages.get(

@@ -115,8 +115,7 @@ class FrameStage(Stage):
         if team.size > min(settings.batch_size, len(labels)):
             raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {team.size} devices.")
         with runtime.repeatable():
-            torch.manual_seed(settings.seed)
-            model, targets = self._new_model()
+            model, targets = self.new_model()
             objective = Plain(model, LOSSES[settings.loss], runtime)
             if settings.terl:
                 objective = Terl(model, objective.loss, runtime, settings.terl, labels.mean(axis=0), settings.epochs)
@@ -133,8 +132,10 @@ class FrameStage(Stage):
         )
         return Trainer(objective, batches, schedule, runtime, folder, team)
 
-    def _new_model(self) -> tuple[FrameModel, np.ndarray]:
+    def new_model(self) -> tuple[FrameModel, np.ndarray]:
+        """The model as training starts, and its targets."""
         settings, spec = self.frame, self.spec()
+        torch.manual_seed(settings.seed)
         name, weights = (spec.backbone, "none") if settings.init else (settings.backbone, settings.weights)
         model = FrameModel(spec, self.inputs.vocabulary, new_backbone(name, spec, weights, settings.drop_path))
         targets = hard_targets(self.inputs.train, model.outputs)

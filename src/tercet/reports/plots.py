@@ -73,7 +73,7 @@ def teacher_search(search: Search) -> Figure:
     curves: list[tuple[Sequence[float | None], str, str, str]] = [
         (search.teacher_ap, "Teacher", ORANGE, "s-"),
         (search.student_ap, "Student of that epoch", BLUE, "o"),
-        (search.signal, "Automatic search's signal", PINK, "^--"),
+        (search.signal, "Linear student of that epoch", PINK, "^--"),
     ]
     for values, label, colour, style in curves:
         if values:

@@ -1,0 +1,62 @@
+"""The automatic teacher search: a closed-form linear student, on frozen features, for each teacher epoch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tercet.methods.distillation import read_soft_labels, soft_label_file
+from tercet.pipeline.frame_stage import FrameStage
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.stage import Result, Stage
+from tercet.pipeline.temporal_stage import FEATURES, write_features
+from tercet.training.team import ALONE, Team
+
+_RIDGE = 0.1
+"""As a share of the features' mean variance."""
+
+
+def linear_student_ap(features: np.ndarray, soft_labels: Iterable[np.ndarray], inputs: Inputs) -> list[float]:
+    """The validation AP of a ridge regression onto each set of soft labels.
+
+    `features` holds the training frames, then the validation frames. All the students share one matrix inverse.
+    """
+    count = sum(len(video.frames) for video in inputs.train)
+    mean = features[:count].mean(axis=0)
+    train, validation = features[:count] - mean, features[count:] - mean
+    gram = (train.T @ train).astype(float)
+    readout = validation @ np.linalg.inv(gram + (_RIDGE * gram.diagonal().mean() + 1e-9) * np.eye(len(gram)))
+    scores = (readout @ (train.T @ (soft - soft.mean(axis=0))) + soft.mean(axis=0) for soft in soft_labels)
+    return [inputs.validation_ap(each) for each in scores]
+
+
+@dataclass(frozen=True)
+class LinearStudents(Stage):
+    """Costs one pass of the student's starting backbone over the frames, whatever the number of epochs."""
+
+    kind = "search"
+    label: str
+    student: FrameStage
+    teacher: Path
+    teacher_epochs: int
+
+    def settings(self) -> dict[str, Any]:
+        return {"student": self.student.settings(), "teacher": self.teacher.name}
+
+    def content(self) -> object:
+        return self.student.content()
+
+    def guess(self) -> Result:
+        return {"signal": []}
+
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
+        inputs = self.student.inputs
+        with self.student.runtime.repeatable():
+            model, _ = self.student.new_model()
+        write_features(folder, self.label, model, inputs, self.student.runtime)
+        files = (soft_label_file(self.teacher, epoch) for epoch in range(1, self.teacher_epochs + 1))
+        soft_labels = (read_soft_labels(file, inputs.train)[:, : len(inputs.vocabulary)] for file in files)
+        aps = linear_student_ap(np.load(folder / FEATURES, mmap_mode="r"), soft_labels, inputs)
+        return {"signal": [None if np.isnan(ap) else ap for ap in aps]}
