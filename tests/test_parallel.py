@@ -57,7 +57,7 @@ def test_those_batches_leave_one_process_or_both_with_no_key(frames_data):
     "launcher",
     [
         [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--no-python"],
-        pytest.param(["srun", "-n2"], marks=SLURM),
+        pytest.param(["srun", "-n2", "--export=ALL,MASTER_ADDR=127.0.0.1"], marks=SLURM),
     ],
     ids=["torchrun", "srun"],
 )

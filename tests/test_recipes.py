@@ -134,7 +134,7 @@ def test_a_sweep_shares_stages_and_writes_a_table_and_plots(tmp_path, frames_dat
 
 def test_a_sweep_over_a_grid_and_seeds_with_similarity(tmp_path, frames_data):
     study = "recipe: sd-it\nsimilarity: true\nsplit: 2-fold\nfold: 2\nseeds: [0, 1]\n"
-        "grid: {distill.from_epochs: [[1], [2]]}"
+    study += "grid: {distill.from_epochs: [[1], [2]]}"
     (tmp_path / "study.yaml").write_text(study)
     result = tercet.sweep(tmp_path / "study.yaml", frames_data, tmp_path / "out", set=TINY | {"optimizer.lr": 0.01})
     same, other = result.samples("similarity").values()

@@ -24,7 +24,7 @@ def resample(videos: int, resamples: int) -> np.ndarray:
 
 
 def video_variance(resampled: np.ndarray, videos: int) -> tuple[float, int]:
-    """A figure's mean squared error over the choice of videos, from how resamples move it, and its degrees of freedom."""
+    """A figure's mean squared error from how resamples move it, and its degrees of freedom."""
     return float(np.nanmean(np.square(resampled))) * videos / (videos - 1), videos - 1
 
 

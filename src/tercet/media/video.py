@@ -119,7 +119,7 @@ def _frames(
 
 
 def decode(path: Path, start: float = 0.0, fps: float | None = None) -> Iterator[Shown]:
-    """Frames in display order, from no later than `start` seconds: all, or at least those that sampling at `fps` needs."""
+    """Frames in display order, from no later than `start` seconds: all, or those that sampling at `fps` needs."""
     with open_video(path) as (file, stream):
         declared, usual = _declared_seconds(stream), period(stream)
         frames = _frames(file, stream, fps, None)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as distributed
-from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 from torch import Tensor
 
+_FIRST_PORT = 20_000
 _WAIT_FOR_WORK = timedelta(days=30)
 """The others wait while the leader decodes frames or runs a stage alone."""
 
@@ -75,18 +76,19 @@ class Launched(LightningEnvironment):
 @contextmanager
 def joined() -> Iterator[Team]:
     """The team that torchrun or srun started this process in, or a team of one."""
-    cluster: TorchElasticEnvironment | SLURMEnvironment
-    if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) > 1:
-        cluster, address = TorchElasticEnvironment(), "env://"
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        cluster = SLURMEnvironment()
-        address = f"tcp://{cluster.main_address}:{cluster.main_port}"
+    env = os.environ
+    if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in env:
+        rank, size, local, address = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["LOCAL_RANK"]), "env://"
+    elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        # Fabric's own reading of these refuses `--ntasks`.
+        host = env.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(env["SLURM_STEP_NODELIST"])
+        port = env.get("MASTER_PORT") or _FIRST_PORT + int(env["SLURM_JOB_ID"]) % 10_000
+        rank, local, address = int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"]), f"tcp://{host}:{port}"
     else:
         yield ALONE
         return
-    rank, size = cluster.global_rank(), cluster.world_size()
     if torch.cuda.is_available():
-        torch.cuda.set_device(cluster.local_rank() % torch.cuda.device_count())
+        torch.cuda.set_device(local % torch.cuda.device_count())
     if not distributed.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         distributed.init_process_group(backend, address, rank=rank, world_size=size)
