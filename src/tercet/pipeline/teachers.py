@@ -10,6 +10,7 @@ from tercet.pipeline.stage import Stages
 from tercet.predictions.card import Record
 from tercet.training.loop import VALIDATION_AP
 
+GRID_STUDENT = "student of epoch"
 _SEED_STEP = 1000
 """Between IESE's teachers, so that runs with neighbouring seeds share none."""
 
@@ -65,7 +66,7 @@ def teach(
 def _grid(student: FrameStage, teacher: Path, epochs: int, stages: Stages, prefix: str) -> list[float | None]:
     """The validation AP of a whole student for each of a teacher's epochs."""
     students = [
-        replace(student, label=f"{prefix}student of epoch {epoch}", teachers=(teacher,), teacher_epochs=(epoch,))
+        replace(student, label=f"{prefix}{GRID_STUDENT} {epoch}", teachers=(teacher,), teacher_epochs=(epoch,))
         for epoch in range(1, epochs + 1)
     ]
     return [done.result[VALIDATION_AP] for done in stages.get_all(students)]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _TOP = 5
 _KEY_FRAMES = 8
-_LAST_COLOUR = 7
+_LAST_COLOUR = 9
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,14 @@ def write_operation(operation: Operation, extras: Extras, folder: Path, home: st
     predicted, true = seconds_per_action(operation.segments), seconds_per_action(truth or [])
     # A lane is the first part (the instrument) and a colour the second (the verb), where there are so many.
     kinds = {name: triplet[min(1, len(triplet) - 1)] for name, triplet in triplets.items()}
-    colours = {kind: min(n, _LAST_COLOUR) for n, kind in enumerate(dict.fromkeys(map(kinds.get, predicted | true)))}
+    colours = {kind: min(n, _LAST_COLOUR) for n, kind in enumerate(dict.fromkeys(kinds.values()))}
     columns = {name: column for column, name in enumerate(triplets)}
     best = np.argsort(-operation.scores, axis=1, kind="stable")[:, :_TOP]
     data = {
         "duration": max([operation.duration, *(segment.end for segment in truth or [])]),
         "fps": operation.fps,
         "classes": [
-            {"name": name, "parts": triplet, "colour": colours.get(kinds[name], _LAST_COLOUR)}
-            for name, triplet in triplets.items()
+            {"name": name, "parts": triplet, "colour": colours[kinds[name]]} for name, triplet in triplets.items()
         ],
         "lanes": _lanes(operation.segments, truth, triplets, columns),
         "frames": operation.frames.tolist(),
@@ -85,7 +84,7 @@ def write_operation(operation: Operation, extras: Extras, folder: Path, home: st
         data=data,
         has_labels=truth is not None,
         seen=_seen(operation, source, extras),
-        legend=colours.items(),
+        legend={kinds[name]: colours[kinds[name]] for name in predicted | true}.items(),
         totals=[(columns[name], name, predicted.get(name, 0), true.get(name, 0)) for name in predicted | true],
         longest=max([*predicted.values(), *true.values()], default=1),
         video=_video(operation, source, hidden, extras.copy, folder) if source else None,

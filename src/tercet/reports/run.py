@@ -16,6 +16,7 @@ from tercet.media.sources import Source
 from tercet.methods.distillation import read_soft_labels, soft_label_file
 from tercet.pipeline.run import read_run
 from tercet.pipeline.stage import read_stage
+from tercet.pipeline.teachers import GRID_STUDENT
 from tercet.predictions.operation import Footage
 from tercet.reports import pictures, plots
 
@@ -49,7 +50,7 @@ def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, fol
     curves: dict[str, dict[str, Any]] = {}
     for name, label in (item for fold in record.folds.values() for item in fold.stages.items()):
         history = read_stage(run / record.stage_folder / name)["result"].get("history")
-        if history:
+        if history and GRID_STUDENT not in label:  # Those are the points of the teacher search.
             curves.setdefault(name.split("-")[0], {})[label] = history
     drawn = [
         (f"Learning curves of the {k} models", f"curves-{k}.png", plots.learning_curves(v)) for k, v in curves.items()
@@ -76,7 +77,7 @@ def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, fol
     return {
         "recipe": record.recipe["name"],
         "scores": [["", *HEADINGS], *scores] if scores else None,
-        "plots": [(title, file) for title, file, _ in drawn],
+        "plots": [(title, file, figure.get_figwidth() > 8) for title, file, figure in drawn],
         "mistakes": mistakes,
     }
 

@@ -25,7 +25,7 @@ function buildTimeline() {
     const box = element("div", "lane");
     for (const kind of ["predicted", "true"]) {
       for (const segments of lane[kind]) {
-        const row = { kind, segments, box: element("div", "row"), buttons: new Map(), stop: null };
+        const row = { kind, segments, box: element("div", kind === "true" ? "row labels" : "row"), buttons: new Map(), stop: null };
         row.box.setAttribute("role", "toolbar");
         row.box.ariaLabel = `${lane.name}, ${kind}`;
         row.box.addEventListener("keydown", (event) => moveAlong(row, event));
