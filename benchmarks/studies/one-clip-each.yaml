@@ -1,0 +1,3 @@
+train: [VID68]
+validation: [VID70]
+test: [VID74]
