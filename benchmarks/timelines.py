@@ -44,6 +44,5 @@ for seed in range(3):
             settings = load_recipe("terl-t", SMALL | {"temporal.causal": causal}).temporal
             TemporalStage(name, settings, Path(temporary), inputs, "auto", "auto", seed).run(Path(temporary))
             results.setdefault(name, []).append(inputs.validation_ap(np.load(Path(temporary) / VALIDATION_SCORES)))
-    print(results, file=sys.stderr)
 for name, aps in results.items():
-    print(f"| {name} | {np.mean(aps):.1f} ± {np.std(aps, ddof=1):.1f} |")
+    print(f"| {name} | {' | '.join(f'{ap:.1f}' for ap in aps)} |")

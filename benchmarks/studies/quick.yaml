@@ -1,4 +1,4 @@
 description: The quick recipe, leaving each clip out in turn.
 recipe: quick
 split: leave-one-out
-seeds: [0, 1, 2]
+seeds: [0, 1]

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import tercet
-from tercet.errors import TercetError
+from tercet.errors import TercetError, counted
 
 app = typer.Typer(
     help="Recognise surgical actions, as (instrument, verb, target) triplets, in laparoscopic video.",
@@ -135,7 +135,7 @@ def predict(
         jobs=_jobs(jobs, 1, slurm, sbatch),
     )
     if done.written or done.skipped:
-        print(f"{out}: {len(done.written)} videos predicted, {len(done.skipped)} already finished.")
+        print(f"{out}: {counted(len(done.written), 'video')} predicted, {len(done.skipped)} already finished.")
     if done.failed:
         heading = [f"{len(done.failed)} videos failed:"] if len(done.failed) > 1 else []
         raise TercetError("\n".join(heading + list(done.failed.values())))

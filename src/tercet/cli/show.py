@@ -7,7 +7,7 @@ import yaml
 
 from tercet.console import say
 from tercet.data.cache import CacheEntry, cache_root
-from tercet.errors import listing
+from tercet.errors import counted, listing
 from tercet.evaluation import layout
 from tercet.evaluation.compare import Comparison
 from tercet.evaluation.evaluate import Evaluation
@@ -28,7 +28,8 @@ def table(rows: Rows) -> None:
 def checked(result: dict[str, Any]) -> None:
     videos, classes = result["videos"], sorted(result["classes"].items(), key=lambda item: -item[1])
     occurring = [(name, count) for name, count in classes if count]
-    print(f"{result['format']}: {len(videos)} videos, {result['frames']:,} labelled frames at {result['fps']:g} fps.")
+    size = f"{counted(len(videos), 'video')}, {counted(result['frames'], 'labelled frame')}"
+    print(f"{result['format']}: {size} at {result['fps']:g} fps.")
     print(f"{len(occurring)} of its {len(classes)} classes occur.\n")
     table(
         [
@@ -46,7 +47,8 @@ def checked(result: dict[str, Any]) -> None:
 
 def _scope(result: Evaluation | Comparison) -> str:
     rules = PROTOCOLS[result.protocol]
-    return f"Protocol {rules.name}: {rules.description}.\n{len(result.videos)} videos, {result.frames:,} frames.\n"
+    size = f"{counted(len(result.videos), 'video')}, {counted(result.frames, 'frame')}"
+    return f"Protocol {rules.name}: {rules.description}.\n{size}.\n"
 
 
 def _notes(result: Evaluation | Comparison) -> list[str]:

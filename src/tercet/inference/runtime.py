@@ -1,12 +1,12 @@
 """Where and how a network runs: device, precision and compilation."""
 
-import ctypes
 import os
-import platform
 import shutil
+import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -26,14 +26,6 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-
-
-def _reuse_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the kernel, and every step pays for its pages anew."""
-    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, 2**31 - 1)
 
 
 def gpus_for(device: str) -> int:
@@ -67,8 +59,6 @@ class Runtime:
             precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
         if precision not in _DTYPES:
             raise TercetError(f"Unknown precision '{precision}'. Use auto, fp32, bf16 or fp16.")
-        if chosen.type == "cpu":
-            _reuse_freed_memory()
         return cls(chosen, precision, compile)
 
     def __str__(self) -> str:
@@ -100,11 +90,14 @@ class Runtime:
             if isinstance(layer, nn.Linear | nn.Conv2d) and not name.endswith("head"):
                 layer.to(_DTYPES[self.precision])
 
-    def should_compile(self, frames: float, image_size: int) -> bool:
+    def should_compile(self, frames: float, image_size: int, *, training: bool = False) -> bool:
         if self.compile is not None:
             return self.compile
+        if training and (self.device.type, self.precision) == ("cpu", "fp32"):
+            return False  # Such a step is nearly all matrix products, and measures no faster compiled.
         long_enough = frames * (image_size / 224) ** 2 >= _COMPILE_FROM_FRAMES.get(self.device.type, float("inf"))
-        return long_enough and shutil.which(os.environ.get("CXX", "g++")) is not None
+        has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+        return long_enough and has_headers and shutil.which(os.environ.get("CXX", "g++")) is not None
 
     @contextmanager
     def repeatable(self) -> Iterator[None]:

@@ -23,16 +23,24 @@ class _Layer(nn.Module):
         self.pointwise = nn.Linear(spec.width, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
 
-    def forward(self, x: Tensor, taps: Tensor) -> Tensor:
-        return x + self.dropout(self.pointwise(self.dilated(taps.flatten(1)).relu()))
+    def forward(self, x: Tensor, convolved: Tensor) -> Tensor:
+        return x + self.dropout(self.pointwise(convolved.relu()))
+
+    def convolve(self, x: Tensor, frames: Tensor) -> Tensor:
+        """A whole video. Multiplying before gathering means that backward keeps `x` alone, and not three copies."""
+        rows, present = neighbours(frames, self.offsets)
+        total = self.dilated.bias
+        for tap, weight in enumerate(self.dilated.weight.chunk(3, dim=1)):
+            total = torch.addcmul(
+                total, nn.functional.linear(x, weight).index_select(0, rows[:, tap]), present[:, tap, None]
+            )
+        return total
 
 
 def _run(layers: nn.ModuleList, x: Tensor, frames: Tensor) -> Tensor:
     for layer in layers:
         assert isinstance(layer, _Layer)
-        rows, present = neighbours(frames, layer.offsets)
-        padded = torch.cat([x, x.new_zeros(1, x.shape[1])])
-        x = layer(x, padded.index_select(0, torch.where(present, rows, len(x)).flatten()).view(len(x), -1))
+        x = layer(x, layer.convolve(x, frames))
     return x
 
 
@@ -54,7 +62,7 @@ class Tcn(Temporal):
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
         channels = nn.functional.dropout(features.new_ones(features.shape[1]), self.dropout, self.training)
         x = self.project(features * channels).float()
-        # Keeping every layer's activations for a 10-hour video would take over 20 GB.
+        # Keeping every layer's activations for a 10-hour video would take over 10 GB.
         recompute = torch.is_grad_enabled() and len(x) > _RECOMPUTE_ABOVE_FRAMES
         levels = []
         for stage in self.stages:
@@ -72,9 +80,10 @@ class Tcn(Temporal):
         levels = []
         for stage in self.stages:
             for layer in stage.children():
-                taps = torch.cat([past[len(inputs)], x])[None]
+                assert isinstance(layer, _Layer)
+                taps = torch.cat([past[len(inputs)], x]).view(1, -1)
                 inputs.append(x)
-                x = layer(x, taps)
+                x = layer(x, layer.dilated(taps))
             levels.append(x)
         self.history.write(state, frame, torch.cat(inputs))
         return self._classify(levels)

@@ -119,8 +119,10 @@ class FrameStage(Stage):
             objective = Plain(model, LOSSES[settings.loss], runtime)
             if settings.terl:
                 objective = Terl(model, objective.loss, runtime, settings.terl, labels.mean(axis=0), settings.epochs)
-        # Three passes a frame. The whole schedule decides, so that a resumed run computes as the first did.
-        if runtime.should_compile(3 * len(labels) * settings.epoch_share * settings.epochs, settings.image_size):
+        # The whole schedule decides, so that a resumed run computes as the first did.
+        if runtime.should_compile(
+            len(labels) * settings.epoch_share * settings.epochs, settings.image_size, training=True
+        ):
             objective.use_compiler()
         frames = self.inputs.frames(videos, settings.image_size)
         batches = FrameBatches(

@@ -13,7 +13,7 @@ from tercet.data.check import check
 from tercet.data.dataset import Dataset, Video
 from tercet.data.load import require_outside
 from tercet.data.splits import Fold, hold_out, make_folds
-from tercet.errors import TercetError, listing
+from tercet.errors import TercetError, counted, listing
 from tercet.evaluation.evaluate import Evaluation, evaluate
 from tercet.files import PathLike, digest, remove, write_json
 from tercet.inference.predictor import load, predict_sources
@@ -191,13 +191,13 @@ class _Job:
         for distinct in {stage.frame.model_dump_json(): stage for stage in trained}.values():
             distinct.spec()
         frames = sum(len(video.frames) for video in self.dataset.videos)
-        say(f"Recipe {self.recipe.name} on {len(self.dataset.videos)} videos, {frames:,} frames:")
+        say(f"Recipe {self.recipe.name} on {counted(len(self.dataset.videos), 'video')}, {frames:,} frames:")
         for stage in plan.listed.values():
             say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))
         chosen = any(stage.inputs.validation for stage in trained)
         selects = any(member.selects for member in self.recipe.each_member())
         rough = ", give or take what validation chooses" if chosen and selects and len(trained) > len(numbers) else ""
-        say(f"In all: {len(plan.listed)} stages and {plan.epochs} epochs of frame models{rough}.")
+        say(f"In all: {counted(len(plan.listed), 'stage')} and {counted(plan.epochs, 'epoch')} of frame models{rough}.")
         if selects and not chosen:
             say("There are no validation videos, so nothing is selected: the recipe's fixed settings apply.")
 
