@@ -29,7 +29,7 @@ class _Layer(nn.Module):
     def convolve(self, x: Tensor, frames: Tensor) -> Tensor:
         """A whole video. Multiplying before gathering means that backward keeps `x` alone, and not three copies."""
         rows, present = neighbours(frames, self.offsets)
-        total = self.dilated.bias
+        total: Tensor = self.dilated.bias
         for tap, weight in enumerate(self.dilated.weight.chunk(3, dim=1)):
             total = torch.addcmul(
                 total, nn.functional.linear(x, weight).index_select(0, rows[:, tap]), present[:, tap, None]
