@@ -1,0 +1,57 @@
+"""Files that a released Tercet wrote, kept in `stored/`, must open whole in this one.
+
+Each run there is of three members (composed, with a TCN, with a decoder) on `write_frames_dataset(videos=3, length=8)`.
+Weights are too large to keep, so `shapes.json` lists them, `with_weights` draws them, and `expected.csv` has what that
+release predicted with them.
+"""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import write_frames_dataset
+
+import tercet
+
+RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
+
+
+def with_weights(model, shapes):
+    weights = {}
+    for name, shape in shapes.items():
+        drawn = np.random.RandomState(zlib.crc32(name.encode())).normal(size=shape)
+        drawn = drawn / np.prod(shape[1:]) ** 0.5 if len(shape) > 1 else drawn / 10
+        is_scale = len(shape) == 1 and name.endswith(("weight", "running_var"))
+        weights[name] = np.asarray(1 + drawn if is_scale else drawn, np.float32)
+    safetensors.numpy.save_file(weights, model / "weights.safetensors")
+    return model
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    write_frames_dataset(tmp_path / "data", videos=3, length=8)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_stored_model_predicts_as_it_did(stored):
+    model = with_weights(stored / "run/model", json.loads((stored / "shapes.json").read_text()))
+    scores = tercet.load(model, device="cpu", precision="fp32").predict("data/videos/case2")
+    expected = np.loadtxt("expected.csv", delimiter=",")
+    assert np.ptp(expected, axis=0).min() > 1e-3
+    np.testing.assert_allclose(scores.probabilities, expected, atol=1e-5)
+
+
+def test_stored_predictions_score_as_they_did(stored):
+    expected = json.loads((stored / "run/evaluation.json").read_text())["mean_ap"]
+    assert tercet.evaluate("run/predictions", "data").mean_ap == pytest.approx(expected)
+
+
+def test_a_stored_run_opens_in_a_report(stored):
+    page = tercet.report("run", "report", labels="data").read_text()
+    assert "curves-frame.png" in page and "curves-temporal.png" in page
