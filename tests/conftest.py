@@ -50,6 +50,7 @@ def models(video_data, tmp_path_factory):
     tcn = {"kind": "tcn", "stages": 2, "layers": 3, "width": 16, "epochs": 3, "optimizer": {"lr": 0.01}}
     temporal = {
         "frame": None,
+        "smoothed": None,
         "offline": tcn,
         "tcn": tcn | {"causal": True},
         "decoder": {"kind": "decoder", "layers": 2, "epochs": 3, "batch_size": 16, "optimizer": {"lr": 0.003}},
@@ -57,7 +58,7 @@ def models(video_data, tmp_path_factory):
 
     class Models(dict):
         def __missing__(self, kind):
-            changes = TINY | {"temporal": temporal[kind]}
+            changes = TINY | {"temporal": temporal[kind]} | ({"smoothing": None} if kind == "frame" else {})
             self[kind] = tercet.train(video_data, root / kind, set=changes, stage_folder=root / "stages").model
             return self[kind]
 

@@ -19,7 +19,7 @@ from tercet.media.sources import VideoFile
 from tercet.media.stream import Stream
 from tercet.media.video import decode, to_image
 
-CAUSAL = ["frame", "tcn", "decoder"]
+CAUSAL = ["frame", "smoothed", "tcn", "decoder"]
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_frame_by_frame_equals_predict_online_at_any_camera_rate(models, video, 
     np.testing.assert_allclose(at_5_fps, np.repeat(expected, 5, axis=0), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["tcn", "decoder"])
+@pytest.mark.parametrize("kind", CAUSAL[1:])
 def test_missed_frames_are_gaps(tmp_path, models, video, kind):
     model = tercet.load(models[kind], precision="fp32")
     session, stepped = tercet.Session(model, fps=2), []

@@ -16,6 +16,8 @@ import safetensors.numpy
 from helpers import write_frames_dataset
 
 import tercet
+from tercet.models.spec import ModelSpec
+from tercet.models.store import read_spec, read_weights, save_model
 
 RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
 
@@ -50,6 +52,14 @@ def test_a_stored_model_predicts_as_it_did(stored):
 def test_stored_predictions_score_as_they_did(stored):
     expected = json.loads((stored / "run/evaluation.json").read_text())["mean_ap"]
     assert tercet.evaluate("run/predictions", "data").mean_ap == pytest.approx(expected)
+
+
+def test_saving_a_stored_model_again_keeps_its_id(stored):
+    model = with_weights(stored / "run/model", json.loads((stored / "shapes.json").read_text()))
+    before = read_spec(model)
+    today = ModelSpec(card=before.card.model_copy(update={"id": "", "recipe": {}}), members=before.members)
+    save_model(model, today, read_weights(model / "weights.safetensors"))
+    assert read_spec(model) == before
 
 
 def test_a_stored_run_opens_in_a_report(stored):

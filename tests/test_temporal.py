@@ -6,12 +6,15 @@ from torch.nn.functional import conv1d, pad
 from torch.testing import assert_close
 
 from tercet.models import decoder, tcn
-from tercet.models.spec import DecoderSpec, TcnSpec
+from tercet.models.smoother import Smoother
+from tercet.models.spec import DecoderSpec, SmoothingSpec, TcnSpec
 from tercet.training.batches import Sequences, VideoBatches, WindowBatches
 
 
 def make(kind):
     torch.manual_seed(0)
+    if kind == "smoother":
+        return Smoother(SmoothingSpec(seconds=3, limit=1), 1, 8)
     if kind == "decoder":
         return decoder.Decoder(DecoderSpec(), 8, 3).eval()
     return tcn.Tcn(TcnSpec(causal=kind == "causal", stages=2, layers=4, width=6), 8, 3).eval()
@@ -48,7 +51,7 @@ def test_a_decoder_layer_equals_pytorchs_encoder_layer():
     assert_close(ours(x, present, 1), ours(x, present, 4)[:, -1:])
 
 
-@pytest.mark.parametrize("kind", ["causal", "decoder"])
+@pytest.mark.parametrize("kind", ["causal", "decoder", "smoother"])
 @pytest.mark.parametrize("seed", range(4))
 def test_no_later_frame_matters_and_stepping_equals_the_whole_pass(kind, seed):
     model, (features, frames) = make(kind), video(seed)
@@ -62,12 +65,30 @@ def test_no_later_frame_matters_and_stepping_equals_the_whole_pass(kind, seed):
         )
 
 
+@pytest.mark.parametrize(("fps", "lags"), [(1, range(1, 33)), (0.2, range(1, 8)), (5, range(5, 161, 5))])
+def test_smoothing_against_its_definition(fps, lags):
+    logits, frames = video(1, 1100)
+    logits, frames = 3 * logits[:, :2], frames.tolist()
+    by_frame, expected = dict(zip(frames, logits.numpy(), strict=True)), []
+    for frame, own in by_frame.items():
+        past = [(np.exp(-lag / fps / 8), by_frame[frame - lag]) for lag in lags if frame - lag in by_frame]
+        expected.append(own + sum(w * np.clip(z - own, -3, 3) for w, z in past) / (1 + sum(w for w, _ in past)))
+    np.testing.assert_allclose(Smoother(SmoothingSpec(), fps, 2)(logits, torch.tensor(frames))[0], expected, atol=1e-5)
+
+
+def test_smoothing_removes_a_flicker_and_does_not_delay_a_sure_action():
+    logits = torch.full((60, 1), -4.0)
+    logits[20], logits[40:43] = 1.0, 4.0
+    smoothed = Smoother(SmoothingSpec(), 1, 1)(logits, torch.arange(60))[0, :, 0]
+    assert (smoothed > 0).nonzero().ravel().tolist() == [40, 41, 42]
+
+
 def test_the_offline_tcn_does_look_ahead():
     model, features = make("offline"), torch.randn(9, 8)
     assert not torch.allclose(model(features, torch.arange(9))[:, :5], model(features[:5], torch.arange(5)))
 
 
-@pytest.mark.parametrize("kind", ["causal", "offline", "decoder"])
+@pytest.mark.parametrize("kind", ["causal", "offline", "decoder", "smoother"])
 def test_frames_a_minute_apart_are_not_neighbours(kind):
     model, features = make(kind), torch.randn(2, 8)
     alone = model(features[1:], torch.tensor([60]))

@@ -152,7 +152,7 @@ def recipes(name: str | None) -> None:
         catalogue.find_file(name)
         from tercet.pipeline.recipe import load_recipe
 
-        print(yaml.safe_dump(load_recipe(name).model_dump(mode="json"), sort_keys=False), end="")
+        print(yaml.safe_dump(load_recipe(name).written(), sort_keys=False), end="")
 
 
 def cache(entries: list[CacheEntry], cleared: bool) -> None:

@@ -65,11 +65,12 @@ class Model:
     def interleaving(self, fps: float) -> tuple[int, int]:
         """A temporal model keeps its trained rate: how many times faster, or slower, than that these frames come.
 
-        Faster frames are several interleaved videos; slower ones are one video with gaps.
+        Faster frames are several interleaved videos; slower ones are one video with gaps. Smoothing has learned no
+        rate, so it takes the nearest whole ratio.
         """
-        ratio = fps / self.card.fps if any(member.temporal for member in self.network.spec.members) else 1
+        ratio = fps / self.card.fps if any(member.temporal for member in self.network.each()) else 1
         faster, slower = max(round(ratio), 1), max(round(1 / ratio), 1)
-        if not np.isclose(ratio, faster / slower):
+        if any(member.temporal for member in self.network.spec.members) and not np.isclose(ratio, faster / slower):
             raise TercetError(
                 f"{self.path}: this temporal model runs at {self.card.fps:g} fps, so the rate must be a whole "
                 f"multiple or fraction of that; found {fps:g}."
@@ -95,7 +96,7 @@ class Model:
         if online:
             self.require_causal()
         source, rate = _one_source(video), self.rate(fps)
-        temporal = [member.temporal is not None for member in self.network.each()]
+        temporal = [member.temporal is not None for member in self.network.spec.members]
         expected = len(source.frame_ids(rate))
         for encoder in self.encoders:
             encoder.expect(expected)

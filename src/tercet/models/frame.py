@@ -1,6 +1,7 @@
 """The frame model: a timm backbone, with linear heads for the triplets and their parts."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +71,13 @@ class FrameModel(nn.Module):
         """Take a trained model's backbone, and its head's rows for the classes that both have."""
         self.backbone.load_state_dict(parent.backbone.state_dict())
         theirs = {row: index for index, row in enumerate(parent.outputs.rows)}
+        own, other = self.spec.residual, parent.spec.residual
+        # A triplet's row means another thing in a head that composes triplets from their parts.
+        triplet_scale = 1.0 if own == other else other / own if own and other is not None else None
         for index, row in enumerate(self.outputs.rows):
-            # A triplet's row means another thing in a head that composes triplets from their parts.
-            if row in theirs and (row[0] != "triplet" or self.spec.residual == parent.spec.residual):
-                self.head.weight[index] = parent.head.weight[theirs[row]]
-                self.head.bias[index] = parent.head.bias[theirs[row]]
+            if row in theirs and (scale := triplet_scale if row[0] == "triplet" else 1.0) is not None:
+                self.head.weight[index] = scale * parent.head.weight[theirs[row]]
+                self.head.bias[index] = scale * parent.head.bias[theirs[row]]
 
     def activation_map(self, image: Tensor, triplet: int) -> Tensor:
         """[3, S, S] → [h, w]: each place's share of a triplet's logit.
@@ -136,9 +139,17 @@ def frame_spec(backbone: str, image_size: int, phases: tuple[str, ...] = ()) -> 
     )
 
 
+@cache
+def has_batch_norm(backbone: str) -> bool:
+    _, architecture, _, arguments = _describe(backbone)
+    with torch.random.fork_rng([]):
+        layers = timm.create_model(architecture, **arguments).modules()
+    return any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
+
+
 def freeze_first(backbone: Any, share: float) -> None:
     """Stop this share of a backbone's blocks, from the input on, from learning. Their backward pass is then skipped."""
-    blocks = timm.models.group_parameters(backbone, backbone.group_matcher(coarse=False))
+    blocks = timm.models.group_parameters(backbone, backbone.group_matcher(coarse=False)) if share else {}
     for _, names in sorted(blocks.items())[: round(share * len(blocks))]:
         for name in names:
             backbone.get_parameter(name).requires_grad_(False)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tercet.models.decoder import Decoder
 from tercet.models.frame import FrameModel, Outputs
+from tercet.models.smoother import Smoother
 from tercet.models.spec import MemberSpec, ModelSpec, TcnSpec, TemporalSpec
 from tercet.models.tcn import Tcn
 from tercet.models.temporal import State, Temporal
@@ -27,18 +28,21 @@ def new_temporal(spec: TemporalSpec, features: int, vocabulary: Vocabulary) -> T
 
 
 class Member(nn.Module):
-    def __init__(self, spec: MemberSpec, vocabulary: Vocabulary) -> None:
+    def __init__(self, spec: MemberSpec, vocabulary: Vocabulary, fps: float) -> None:
         super().__init__()
         self.frame = FrameModel(spec.frame, vocabulary)
         self.temporal = new_temporal(spec.temporal, self.frame.width, vocabulary) if spec.temporal else None
         self.triplets = len(vocabulary)
+        if spec.smoothing:
+            self.temporal = Smoother(spec.smoothing, fps, self.triplets)
 
     def forward(self, features: Tensor, logits: Tensor, frames: Tensor, state: State | None = None) -> Tensor:
         """The frame model's outputs → triplet probabilities: of a whole video or, with a state, of its next frame."""
         from_frame = logits[:, : self.triplets].sigmoid()
         if self.temporal is None:
             return from_frame
-        sets = self.temporal(features, frames) if state is None else self.temporal.step(features, frames[0], state)
+        inputs = logits[:, : self.triplets] if isinstance(self.temporal, Smoother) else features
+        sets = self.temporal(inputs, frames) if state is None else self.temporal.step(inputs, frames[0], state)
         return self.temporal.probabilities(sets, from_frame)
 
 
@@ -46,7 +50,7 @@ class Network(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.members = nn.ModuleList(Member(member, spec.card.vocabulary) for member in spec.members)
+        self.members = nn.ModuleList(Member(member, spec.card.vocabulary, spec.card.fps) for member in spec.members)
 
     def each(self) -> list[Member]:
         return [member for member in self.members if isinstance(member, Member)]

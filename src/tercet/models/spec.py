@@ -40,19 +40,28 @@ class DecoderSpec(Record):
         return True
 
 
+class SmoothingSpec(Record):
+    seconds: float = Field(8.0, gt=0, le=60)
+    """An earlier frame's weight falls by e in this time."""
+    limit: float = Field(3.0, gt=0)
+    """The most that a logit can move."""
+
+
 TemporalSpec = Annotated[TcnSpec | DecoderSpec, Field(discriminator="kind")]
 
 
 class MemberSpec(Record):
     frame: FrameSpec
     temporal: TemporalSpec | None = None
+    smoothing: SmoothingSpec | None = None
+    """Only where there is no temporal model."""
     weight: float = 1.0
     """Its share of the ensemble, relative to the other members'."""
 
 
 class ModelSpec(Record):
     format: str = "tercet-model"
-    version: int = 1
+    version: int = 2
     card: Card
     members: list[MemberSpec] = Field(min_length=1)
     average: Literal["probabilities", "logits"] = "probabilities"

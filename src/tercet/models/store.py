@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from tercet.errors import TercetError
-from tercet.files import PathLike, atomic, children, digest, read_json, require_empty, write_json
+from tercet.files import PathLike, atomic, children, digest, require_empty, write_json
 from tercet.models.network import Network
 from tercet.models.spec import MemberSpec, ModelSpec
 from tercet.predictions.card import Card, read_record
@@ -44,8 +45,12 @@ def under(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def save_model(folder: Path, spec: ModelSpec, weights: Mapping[str, Tensor]) -> None:
     content, stored = spec.model_dump(mode="json"), _serialise(weights)
     content["card"]["id"] = digest(content, stored)
-    if (folder / WEIGHTS).exists() and (folder / SPEC).exists() and read_json(folder / SPEC) == content:
-        return
+    if (folder / WEIGHTS).exists() and (folder / SPEC).exists():
+        # The same model keeps its id, which its predictions name, however its recipe is worded.
+        wording: Any = {"version": True, "card": {"id", "recipe"}}
+        alike = read_spec(folder).model_dump(exclude=wording) == spec.model_dump(exclude=wording)
+        if alike and (folder / WEIGHTS).read_bytes() == stored:
+            return
     with atomic(folder) as partial:
         write_json(partial / SPEC, content)
         with atomic(partial / WEIGHTS) as file:

@@ -8,6 +8,7 @@ import torch
 
 from tercet.data.dataset import class_counts
 from tercet.models.network import average
+from tercet.models.smoother import Smoother
 from tercet.models.spec import FrameSpec, MemberSpec, ModelSpec
 from tercet.models.store import WEIGHTS, prefixed, read_spec, read_weights, save_model
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
@@ -45,11 +46,28 @@ class Built:
             temporal_epoch=self.temporal.result["epoch"] if self.temporal else None,
         )
 
+    def spec(self) -> MemberSpec:
+        frame, temporal = FrameSpec(**self.frame.result["spec"]), self.settings.temporal
+        if temporal:
+            return MemberSpec(frame=frame, temporal=temporal.spec())
+        return MemberSpec(frame=frame, smoothing=self.settings.smoothing)
+
+    def validation_scores(self, inputs: Inputs) -> torch.Tensor:
+        """The probabilities that this member gives the validation frames."""
+        scores = torch.from_numpy(np.load((self.temporal or self.frame).folder / VALIDATION_SCORES))
+        if (smoothing := self.spec().smoothing) is None:
+            return scores
+        smoother = Smoother(smoothing, inputs.fps, len(inputs.vocabulary))
+        frames = [torch.tensor(video.frames) for video in inputs.validation]
+        logits = torch.logit(scores, eps=1e-7).split([len(ids) for ids in frames])
+        return torch.cat([smoother(z, ids)[0] for z, ids in zip(logits, frames, strict=True)]).sigmoid()
+
 
 @dataclass(frozen=True)
 class Trained:
     """A model's members. `validated` are those that saw the validation videos: the same, or an earlier pass."""
 
+    recipe: Recipe
     members: list[Built]
     inputs: Inputs
     validated: list[Built]
@@ -65,12 +83,12 @@ def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit:
     numbers = range(len(members))
     first = stages.workers.each(lambda n: _member(members[n], inputs, stages, prefixes[n], Choices()), numbers)
     if not refit:
-        return Trained(first, inputs, first, inputs)
+        return Trained(recipe, first, inputs, first, inputs)
     everything = replace(inputs, train=inputs.train + inputs.validation, validation=())
     final = stages.workers.each(
         lambda n: _member(members[n], everything, stages, prefix + labels[n], first[n].choices), numbers
     )
-    return Trained(final, everything, first, inputs)
+    return Trained(recipe, final, everything, first, inputs)
 
 
 def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, given: Choices) -> Built:
@@ -107,13 +125,12 @@ def parents(recipe: Recipe) -> list[Card]:
     return [read_spec(init).card for init in {frame.init for frame in frames} if init]
 
 
-def save(trained: Trained, recipe: Recipe, folder: Path) -> None:
-    inputs, inherited = trained.inputs, parents(recipe)
+def save(trained: Trained, folder: Path) -> None:
+    recipe, inputs, inherited = trained.recipe, trained.inputs, parents(trained.recipe)
     members: list[MemberSpec] = []
     weights: dict[str, torch.Tensor] = {}
     for number, built in enumerate(trained.members):
-        temporal = built.settings.temporal.spec() if built.settings.temporal else None
-        members.append(MemberSpec(frame=FrameSpec(**built.frame.result["spec"]), temporal=temporal))
+        members.append(built.spec())
         for name, done in (("frame", built.frame), ("temporal", built.temporal)):
             if done:
                 stored = {key: tensor.clone() for key, tensor in read_weights(done.folder / WEIGHTS).items()}
@@ -136,8 +153,6 @@ def save(trained: Trained, recipe: Recipe, folder: Path) -> None:
     )
     spec = ModelSpec(card=card, members=members, average=recipe.average)
     if videos := trained.validated_on.validation:
-        votes = [
-            torch.from_numpy(np.load((b.temporal or b.frame).folder / VALIDATION_SCORES)) for b in trained.validated
-        ]
+        votes = [built.validation_scores(trained.validated_on) for built in trained.validated]
         spec.card.thresholds = fit_thresholds(np.concatenate([v.labels for v in videos]), average(spec, votes).numpy())
     save_model(folder, spec, weights)

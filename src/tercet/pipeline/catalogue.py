@@ -5,7 +5,7 @@ from pathlib import Path
 from tercet.errors import TercetError, suggestion
 from tercet.files import PathLike, read_yaml
 
-DEFAULT_RECIPE = "quick"
+DEFAULT_RECIPE = "tercet"
 
 
 def built_in(kind: str = "recipe") -> dict[str, Path]:

@@ -145,8 +145,7 @@ class FrameStage(Stage):
         if spec.residual is not None:
             for parameter in model.head.parameters():
                 parameter.data[model.outputs.heads["triplet"]] = 0
-        if settings.freeze:
-            freeze_first(model.backbone, settings.freeze)
+        freeze_first(model.backbone, settings.freeze)
         if settings.init:
             model.inherit(load_network(settings.init).each()[0].frame)
         if self.teachers:

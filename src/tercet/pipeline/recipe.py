@@ -1,7 +1,7 @@
 """Recipes: YAML files checked against typed settings."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,10 @@ from tercet.files import PathLike, read_yaml
 from tercet.methods.distillation import DistillSettings
 from tercet.methods.temporal import TemporalSettings
 from tercet.methods.terl import TerlSettings
+from tercet.models.frame import has_batch_norm
+from tercet.models.spec import SmoothingSpec
 from tercet.models.store import read_spec
+from tercet.pipeline import automatic
 from tercet.pipeline.catalogue import find_file
 from tercet.training.augment import Augment
 from tercet.training.optimizer import OptimizerSettings
@@ -51,11 +54,17 @@ class FrameSettings(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
 
 
+class SmoothingSettings(Settings, SmoothingSpec):
+    pass
+
+
 class MemberSettings(FrameSettings):
     """A frame model, with the teachers before it and the temporal model after it."""
 
     distill: DistillSettings | None = None
     temporal: TemporalSettings | None = None
+    smoothing: SmoothingSettings | None = None
+    """Where there is no temporal model."""
 
     def frame(self, changes: Mapping[str, Any] | None = None) -> FrameSettings:
         return FrameSettings(**_merged(self.model_dump(include=set(FrameSettings.model_fields)), changes or {}))
@@ -88,6 +97,24 @@ class Recipe(MemberSettings):
     compile: bool | None = None
     accumulate: int = Field(1, ge=1)
     """Take each batch in this many parts, to save memory. A GPU that runs out does so by itself."""
+
+    _automatic: tuple[str, ...] = ()
+    """The dotted paths of the settings left at `auto`. Until `settled`, they hold stand-in values."""
+
+    def chosen(self, frames: int) -> dict[str, float]:
+        """The `auto` settings for so many training frames."""
+        if not self._automatic:
+            return {}
+        pretrained = self.weights != "none" or self.init is not None
+        values = automatic.choose(frames, pretrained=pretrained, batch_norm=has_batch_norm(self.backbone))
+        return {key: values[key] for key in self._automatic}
+
+    def settled(self, frames: int) -> "Recipe":
+        return _checked(_with(self.model_dump(), self.chosen(frames)), self.name)
+
+    def written(self) -> dict[str, Any]:
+        """Every setting, as a recipe file would give it."""
+        return _with(self.model_dump(mode="json"), dict.fromkeys(self._automatic, "auto"))
 
     def each_member(self) -> list[MemberSettings]:
         shared = self.model_dump(include=set(MemberSettings.model_fields))
@@ -169,6 +196,18 @@ def _assign(settings: Any, path: Sequence[str], value: Any) -> None:
         settings[key] = value
 
 
+def _with(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Set values in place, by their dotted paths."""
+    for key, value in changes.items():
+        _assign(settings, key.split("."), value)
+    return settings
+
+
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        yield from dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+
+
 def load_recipe(recipe: PathLike, overrides: Overrides = ()) -> Recipe:
     """Read a built-in recipe or a file. An override also replaces a member's or a teacher's own value."""
     path = find_file(recipe)
@@ -178,13 +217,21 @@ def load_recipe(recipe: PathLike, overrides: Overrides = ()) -> Recipe:
         changes = {"backbone": frame.backbone, "image_size": frame.image_size} | changes
     for key in changes:
         _forget(settings, key.split("."))
-    for key, value in changes.items():
-        _assign(settings, key.split("."), value)
+    given = dict(dotted(_with(settings, changes)))
+    # The smallest dataset has the longest schedule, so these refuse nothing that some dataset would allow.
+    stand_ins = automatic.choose(1, pretrained=True, batch_norm=True)
+    left = {key: value for key, value in stand_ins.items() if given.get(key) == "auto"}
+    checked = _checked(_with(settings, left), recipe)
+    checked._automatic = tuple(left)
+    return checked
+
+
+def _checked(settings: dict[str, Any], name: PathLike) -> Recipe:
     try:
         checked = Recipe.model_validate(settings)
         checked.each_member()
     except ValidationError as error:
-        raise TercetError(f"Recipe {recipe}: {describe_errors(error)}") from None
+        raise TercetError(f"Recipe {name}: {describe_errors(error)}") from None
     return checked
 
 

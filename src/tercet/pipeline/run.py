@@ -52,7 +52,7 @@ def claim(folder: Path, wanted: RunRecord) -> RunRecord:
     earlier = read_run(folder)
     ignored = ("name", "description", "compile", "accumulate")
     differences = [
-        key for key, value in earlier.recipe.items() if key not in ignored and wanted.recipe.get(key) != value
+        key for key, value in wanted.recipe.items() if key not in ignored and earlier.recipe.get(key) != value
     ]
     differences += ["split"] if earlier.split != wanted.split else []
     differences += ["dataset"] if earlier.data != wanted.data and earlier.data_id != wanted.data_id else []

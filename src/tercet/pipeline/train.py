@@ -22,6 +22,7 @@ from tercet.jobs import Jobs, Workers
 from tercet.models.store import read_spec
 from tercet.pipeline import build
 from tercet.pipeline.catalogue import DEFAULT_RECIPE
+from tercet.pipeline.estimate import roughly, training_seconds
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import Overrides, Recipe, load_recipe
@@ -115,7 +116,8 @@ def train(
         numbers = _fold_numbers(fold, folds, split)
         job.require_unseen_tests(numbers)
         record = claim(folder, job.record())
-        job.announce(numbers)
+        # A cluster's nodes are not this machine, and a finished run has nothing left to time.
+        job.announce(numbers, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers})
         with job.lock():
             record.write(folder)
         results = workers.each(lambda number: job.run_fold(number, workers, team), numbers)
@@ -167,7 +169,7 @@ class _Job:
 
     def record(self) -> RunRecord:
         return RunRecord(
-            recipe=self.recipe.model_dump(mode="json"),
+            recipe=self.recipe.written(),
             data=str(self.dataset.root.resolve()),
             data_id=digest(
                 [digest(v.name, v.ids, v.frames.tobytes(), v.labels.tobytes()) for v in self.dataset.videos]
@@ -181,7 +183,7 @@ class _Job:
         if seen := [video.name for n in numbers for video in self.folds[n - 1].test if known.intersection(video.ids)]:
             raise TercetError(f"The model in `init` has seen the test videos {listing(seen)}. Test on other videos.")
 
-    def announce(self, numbers: list[int]) -> None:
+    def announce(self, numbers: list[int], *, timed: bool) -> None:
         plan = Plan()
         for number in numbers:
             self._build(number, plan)
@@ -192,22 +194,36 @@ class _Job:
             distinct.spec()
         frames = sum(len(video.frames) for video in self.dataset.videos)
         say(f"Recipe {self.recipe.name} on {counted(len(self.dataset.videos), 'video')}, {frames:,} frames:")
+        for number in numbers:
+            if values := self.recipe.chosen(count := self._frames(number)):
+                words = ", ".join(f"{key} {value:g}" for key, value in values.items())
+                say(f"  {self._prefix(number)}set for {count:,} frames: {words}")
         for stage in plan.listed.values():
             say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))
         chosen = any(stage.inputs.validation for stage in trained)
         selects = any(member.selects for member in self.recipe.each_member())
         rough = ", give or take what validation chooses" if chosen and selects and len(trained) > len(numbers) else ""
         say(f"In all: {counted(len(plan.listed), 'stage')} and {counted(plan.epochs, 'epoch')} of frame models{rough}.")
+        if timed and (seconds := training_seconds(trained)):
+            say(
+                f"Training them from the start takes {roughly(seconds)} on one device like this ({trained[0].runtime})."
+            )
         if selects and not chosen:
             say("There are no validation videos, so nothing is selected: the recipe's fixed settings apply.")
 
     def _prefix(self, number: int) -> str:
         return f"fold {number}: " if len(self.folds) > 1 else ""
 
+    def _frames(self, number: int) -> int:
+        fold = self.folds[number - 1]
+        return sum(len(video.frames) for video in fold.train + fold.validation)
+
     def _build(self, number: int, stages: Stages) -> build.Trained:
         fold = self.folds[number - 1]
         inputs = replace(self.inputs, train=fold.train, validation=fold.validation)
-        return build.build(self.recipe, inputs, stages, self._prefix(number), refit=self.for_use)
+        return build.build(
+            self.recipe.settled(self._frames(number)), inputs, stages, self._prefix(number), refit=self.for_use
+        )
 
     def _predict_stage(self, number: int) -> PredictStage:
         label, model = f"{self._prefix(number)}test predictions", self.fold_folder(number) / "model"
@@ -220,7 +236,7 @@ class _Job:
             Stages(self.stage_folder, workers, team),
         )
         trained = self._build(number, stages)
-        build.save(trained, self.recipe, folder / "model")
+        build.save(trained, folder / "model")
         evaluation = None
         if fold.test:
             merge([stages.get(self._predict_stage(number)).folder / "predictions"], folder / "predictions")

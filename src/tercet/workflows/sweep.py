@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from tercet.inference.runtime import gpus_for
 from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
 from tercet.pipeline.catalogue import DEFAULT_RECIPE, find_file
-from tercet.pipeline.recipe import Overrides, describe_errors, load_recipe, parse_overrides
+from tercet.pipeline.recipe import Overrides, describe_errors, dotted, load_recipe, parse_overrides
 from tercet.pipeline.run import read_run
 from tercet.pipeline.train import Run, mean_and_deviation, train
 from tercet.reports import plots
@@ -140,7 +140,7 @@ def sweep(
         for seed in dict.fromkeys(seeds or settings.seeds) or [None]:
             changes = _layered(shared | ({} if seed is None else {"seed": seed}), point.set)
             if point.as_teacher and (distill := load_recipe(file, changes).distill):
-                changes = _layered(changes, dict(_dotted(distill.teacher)) | {"distill": None, "temporal": None})
+                changes = _layered(changes, dict(dotted(distill.teacher)) | {"distill": None, "temporal": None})
             runs.append((point.name, file, changes, load_recipe(file, changes)))
     require_outside(folder, [data])
     if not (folder / "sweep.json").exists():
@@ -175,11 +175,6 @@ def sweep(
 def _layered(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """A point's settings come last, so that its `distill: null` undoes a shared `distill.radius`."""
     return {key: value for key, value in shared.items() if key not in own} | own
-
-
-def _dotted(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 def _folder_name(name: str) -> str:

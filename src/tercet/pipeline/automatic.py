@@ -1,0 +1,26 @@
+"""The rules behind settings that a recipe leaves at `auto`. None of them looks at the machine."""
+
+import numpy as np
+
+_EPOCHS = 12
+_FRAMES_SEEN = 5_000, 1_000_000
+"""Over a whole run, at least and at most."""
+_MOST_EPOCHS = 50
+_SMALL, _LARGE = 2_000, 20_000
+"""Training frames: a few clips, and ten whole operations."""
+_HEAD_RATE = 3e-3
+
+
+def choose(frames: int, *, pretrained: bool, batch_norm: bool) -> dict[str, float]:
+    """Each setting that can be `auto`, for a dataset with so many training frames and a backbone of this kind."""
+    largeness = float(np.interp(np.log(frames), np.log([_SMALL, _LARGE]), [0, 1]))
+    # Batch normalisation undoes the scale of the weights before it, so they bear a far higher rate.
+    rate = _HEAD_RATE if batch_norm else 3e-4
+    return {
+        "epochs": int(np.clip(round(np.clip(_EPOCHS * frames, *_FRAMES_SEEN) / frames), 1, _MOST_EPOCHS)),
+        "batch_size": 16 * 2 ** round(2 * largeness),
+        "freeze": round(0.55 * (1 - largeness), 2) if pretrained else 0.0,
+        "residual": round(0.1 + 0.9 * largeness, 2),
+        "optimizer.lr": rate,
+        "optimizer.head_lr": round(_HEAD_RATE / rate, 2),
+    }

@@ -1,0 +1,58 @@
+"""How long a plan's frame models will take to train, from a few timed frames."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+
+from tercet.inference.runtime import Runtime
+from tercet.models.frame import FrameModel, freeze_first, new_backbone
+from tercet.models.spec import FrameSpec
+from tercet.pipeline.frame_stage import FrameStage
+from tercet.vocabulary import CHOLEC
+
+
+def training_seconds(stages: Sequence[FrameStage]) -> float | None:
+    """On one device, without what compiling costs and saves. None if the device is too small for the trial."""
+    total = 0.0
+    for stage in stages:
+        settings, inputs = stage.frame, stage.inputs
+        try:
+            forward, backward = _pace(stage.spec().model_dump_json(), settings.freeze, stage.runtime)
+        except torch.OutOfMemoryError:
+            return None
+        train, validation = (sum(len(video.frames) for video in each) for each in (inputs.train, inputs.validation))
+        learned = train * settings.epoch_share
+        only_scored = validation + train * stage.teaches + learned * bool(settings.terl)
+        total += stage.epochs * (learned * (forward + backward) + only_scored * forward)
+    return total
+
+
+@cache
+def _pace(spec: str, freeze: float, runtime: Runtime) -> tuple[float, float]:
+    """The seconds that a frame takes forwards and backwards."""
+    with runtime.repeatable():
+        described = FrameSpec.model_validate_json(spec)
+        model = FrameModel(described, CHOLEC, new_backbone(described.backbone, described, "none", 0))
+        freeze_first(model.backbone, freeze)
+        runtime.place(model)
+        size = model.spec.image_size
+        count = int(np.clip((4 if runtime.device.type == "cpu" else 16) * (224 / size) ** 2, 2, 16))
+        images = runtime.images(np.zeros((count, size, size, 3), np.uint8))
+        for _ in range(2):  # The first pass only warms up.
+            started = time.perf_counter()
+            with runtime.autocast():
+                loss = model(images)[1].sum()
+            loss.item()  # Waits for the device.
+            halfway = time.perf_counter()
+            loss.backward()
+            loss.item()
+    return (halfway - started) / count, (time.perf_counter() - halfway) / count
+
+
+def roughly(seconds: float) -> str:
+    if seconds < 90:
+        return "under 2 minutes"
+    return f"about {seconds / 60:.0f} minutes" if seconds < 2 * 3600 else f"about {seconds / 3600:.0f} hours"

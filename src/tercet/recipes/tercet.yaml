@@ -1,0 +1,11 @@
+description: The default. Swin-T that scores a triplet from its parts, sized to the dataset, with causal smoothing.
+backbone: swin_tiny_patch4_window7_224.ms_in1k
+image_size: 224
+epochs: auto
+batch_size: auto
+freeze: auto
+residual: auto
+optimizer: {name: adamw, lr: auto, head_lr: auto, weight_decay: 0.05, warmup: 0.1, end: 0}
+augment:
+  {chance: 0.8, vertical_flip: 0.5, rotate: 45, shift: 0.1, scale: 0.35, brightness: 0.25, contrast: 0.2, saturation: 0.25, colour: 0.08}
+smoothing: {seconds: 8, limit: 3}

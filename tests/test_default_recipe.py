@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+import yaml
+from helpers import SMALL, TINY, command
+
+import tercet
+from tercet import TercetError
+from tercet.models.frame import FrameModel, frame_spec
+from tercet.pipeline import estimate
+from tercet.pipeline.recipe import load_recipe
+from tercet.predictions.thresholds import fit_thresholds
+
+UNSIZED = {"backbone": "test_resnet", "weights": "none", "image_size": 32}
+
+
+def test_settings_follow_the_size_of_the_dataset():
+    recipe = load_recipe("tercet")
+    sizes = np.geomspace(1, 1e8, 60).astype(int).tolist()
+    settled = [recipe.settled(frames) for frames in sizes]
+    for name, direction in {"epochs": -1, "freeze": -1, "residual": 1, "batch_size": 1}.items():
+        values = [direction * getattr(each, name) for each in settled]
+        assert values == sorted(values) and values[0] < values[-1]
+    clips, full = recipe.settled(848), recipe.settled(70_000)
+    assert (clips.epochs, clips.batch_size, clips.freeze, clips.residual) == (12, 16, 0.55, 0.1)
+    assert (full.epochs, full.batch_size, full.freeze, full.residual) == (12, 64, 0, 1)
+
+
+def test_the_backbone_sets_the_rate_and_random_weights_are_never_frozen():
+    swin, resnet = (load_recipe("tercet", changes).settled(848) for changes in ({}, UNSIZED))
+    assert swin.optimizer.lr < resnet.optimizer.lr == pytest.approx(swin.optimizer.lr * swin.optimizer.head_lr)
+    assert resnet.freeze == 0
+
+
+def test_a_given_value_replaces_auto_and_a_printed_recipe_keeps_it(tmp_path):
+    (tmp_path / "own.yaml").write_text("extends: tercet\nepochs: 3")
+    settled = load_recipe(tmp_path / "own.yaml", UNSIZED | {"optimizer.lr": 0.5}).settled(50_000)
+    assert (settled.epochs, settled.optimizer.lr, settled.batch_size) == (3, 0.5, 64)
+    (tmp_path / "tercet.yaml").write_text(command("recipes", "tercet").stdout)
+    assert yaml.safe_load((tmp_path / "tercet.yaml").read_text())["epochs"] == "auto"
+    assert load_recipe(tmp_path / "tercet.yaml") == load_recipe("tercet")
+    with pytest.raises(TercetError, match=r"image_size: .* found 'auto'"):
+        load_recipe("tercet", ["image_size=auto"])
+
+
+def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_path, frames_data, capsys, monkeypatch):
+    (split := tmp_path / "split.yaml").write_text("{train: [case0], validation: [case1], test: [case2]}")
+    monkeypatch.setattr(estimate, "_pace", lambda *_: (1.0, 2.0))
+    run = tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
+    said, model = capsys.readouterr().err, tercet.load(run.model, precision="fp32")
+    assert "set for 48 frames: epochs 50, batch_size 16, freeze 0, residual 0.1" in said
+    assert "about 80 minutes" in said  # 50 epochs of 24 frames at 3 s, and 24 validation frames at 1 s.
+    assert model.card.recipe["name"] == "tercet" and model.card.recipe["epochs"] == 50 and model.card.causal
+    assert len(model.network.members) == 1
+    tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
+    assert "starting" not in (said := capsys.readouterr().err) and "minutes" not in said
+
+
+def test_thresholds_are_fitted_to_the_smoothed_scores(tmp_path, frames_data):
+    (split := tmp_path / "split.yaml").write_text("{train: [case0], validation: [case1], test: [case2]}")
+    model = tercet.load(
+        tercet.train(frames_data, tmp_path / "run", split=split, set=TINY | {"precision": "fp32"}).model,
+        precision="fp32",
+    )
+    scores, labels = model.predict(frames_data / "videos/case1"), tercet.load_dataset(frames_data)["case1"].labels
+    assert model.card.thresholds == pytest.approx(fit_thresholds(labels, scores.probabilities), abs=1e-4)
+
+
+def test_a_finished_run_is_not_replaced_by_one_that_differs_in_smoothing(tmp_path, frames_data):
+    tercet.train(frames_data, tmp_path / "run", set=TINY | {"epochs": 1, "smoothing": None})
+    with pytest.raises(TercetError, match="another smoothing"):
+        tercet.train(frames_data, tmp_path / "run", set=TINY | {"epochs": 1})
+
+
+def test_a_smoothed_model_takes_any_rate(models, video_data):
+    model, video = tercet.load(models["smoothed"], precision="fp32"), video_data / "videos/synthetic-01.mp4"
+    assert len(model.predict(video, fps=2.5).frames) == 60
+    plain = tercet.load(models["frame"], precision="fp32").predict(video).probabilities
+    smoothed = model.predict(video).probabilities
+    assert np.abs(np.diff(smoothed, axis=0)).mean() < np.abs(np.diff(plain, axis=0)).mean()
+    np.testing.assert_allclose(smoothed[0], plain[0], atol=1e-6)
+
+
+def test_fine_tuning_keeps_the_scores_when_the_residual_changes():
+    spec = frame_spec("test_resnet", 32)
+    parent, child = (FrameModel(spec.model_copy(update={"residual": share}), SMALL) for share in (1.0, 0.1))
+    child.inherit(parent)
+    features = torch.randn(4, parent.width)
+    torch.testing.assert_close(child.classify(features), parent.classify(features))
