@@ -1,5 +1,6 @@
 """Each feature at a usual size and at ten times that, with a tiny backbone. `run.py` calls this for each figure."""
 
+import importlib
 import json
 import sys
 import time
@@ -51,13 +52,14 @@ class Feature:
     name: str | None
     """Of both the command and the function."""
     arguments: Callable
-    plain: Callable | None = None
+    plain: str
+    """Its counterpart in `plain.py`."""
     function: Callable | None = None
 
     def command(self, given):
+        positional, named = self.arguments(given)
         if self.name is None:
             return None
-        positional, named = self.arguments(given)
         words = [self.name, *(each for item in positional for each in (item if isinstance(item, list) else [item]))]
         words += [
             word for key, value in named.pop("set", {}).items() for word in ("--set", f"{key}={json.dumps(value)}")
@@ -69,10 +71,10 @@ def training(recipe, changes):
     return lambda given: ([given.frames()], {"out": given.out(), "recipe": recipe, "set": TINY | changes})
 
 
-def fill_cache(data):
+def fill_cache(data, size=224):
     from tercet.data.cache import cache_frames
 
-    cache_frames(tercet.load_dataset(data).videos, 1, 224)
+    cache_frames(tercet.load_dataset(data).videos, 1, size)
 
 
 def step_live(model, count):
@@ -81,74 +83,62 @@ def step_live(model, count):
         session.step(image)
 
 
-def plain_decoding(data):
-    from PIL import Image
-
-    return [np.asarray(Image.open(path).resize((224, 224), Image.BILINEAR)) for path in data.glob("videos/*/*.png")]
-
-
-def plain_video(model, video, out):
-    """Every frame converted to RGB, as a loop over OpenCV's `read` does, and no model at all."""
-    import av
-
-    with av.open(str(video)) as file:
-        return sum(frame.to_ndarray(format="rgb24").size for frame in file.decode(video=0))
-
-
-def plain_evaluation(predictions, labels):
-    """scikit-learn for each video and class that occurs, for the six APs and nothing else."""
-    from sklearn.metrics import average_precision_score
-
-    dataset = tercet.load_dataset(labels)
-    for video in dataset.videos:
-        scores = np.loadtxt(predictions / f"{video.name}.csv", delimiter=",", skiprows=1)[:, 2:]
-        for each in dataset.vocabulary.components.values():
-            for y, s in zip(each.project(video.labels).T, each.project(scores).T, strict=True):
-                y.any() and average_precision_score(y, s)
+def predicting(source):
+    return lambda given: ([given.model(), source(given)], {"out": given.out()})
 
 
 TEMPORAL = {"temporal.epochs": 1, "temporal.select": "last", "terl": None, "distill": None}
 FEATURES = {
-    "check": Feature("100,000 labelled frames", "check", lambda given: ([given.labels(50 * given.scale)], {})),
-    "cache": Feature("500 frames", None, lambda given: ([given.frames()], {}), plain_decoding, fill_cache),
-    "train-plain": Feature("500 frames", "train", training("baseline", {})),
-    "train-terl": Feature("500 frames", "train", training("terl-t", {"temporal": None, "epoch_share": 1})),
-    "soft-labels": Feature("500 frames", "train", training("sd-it", {"distill.from_epochs": [1]})),
-    "train-tcn": Feature("500 frames", "train", training("terl-t", TEMPORAL | {"temporal.width": 64})),
-    "train-decoder": Feature("500 frames", "train", training("tod-base", TEMPORAL)),
-    "predict-frames": Feature("500 frames", "predict", lambda g: ([g.model(), g.frames()], {"out": g.out()})),
-    "predict-1080p": Feature("4 s", "predict", lambda g: ([g.model(), g.video()], {"out": g.out()}), plain_video),
+    "check": Feature("100,000 labelled frames", "check", lambda g: ([g.labels(50 * g.scale)], {}), "check"),
+    "cache": Feature("500 frames", None, lambda given: ([given.frames()], {}), "cache", fill_cache),
+    "train-plain": Feature("500 frames", "train", training("baseline", {}), "train"),
+    "train-default": Feature("500 frames", "train", training("tercet", {}), "train"),
+    "train-terl": Feature("500 frames", "train", training("terl-t", {"temporal": None, "epoch_share": 1}), "train"),
+    "soft-labels": Feature("500 frames", "train", training("sd-it", {"distill.from_epochs": [1]}), "distil"),
+    "train-tcn": Feature(
+        "500 frames", "train", training("terl-t", TEMPORAL | {"temporal.width": 64, "epoch_share": 1}), "tcn"
+    ),
+    "train-decoder": Feature("500 frames", "train", training("tod-base", TEMPORAL), "decoder"),
+    "predict-frames": Feature("500 frames", "predict", predicting(Inputs.frames), "predict_frames"),
+    "predict-1080p": Feature("4 s", "predict", predicting(Inputs.video), "predict_video"),
     "evaluate": Feature(
         "9 videos of 2,000 frames",
         "evaluate",
         lambda g: ([g.predictions(9 * g.scale)], {"labels": g.labels(9 * g.scale)}),
-        plain_evaluation,
+        "evaluate",
     ),
     "compare": Feature(
         "2 models, 5 such videos",
         "compare",
         lambda g: ([[g.predictions(5 * g.scale, seed=n) for n in (0, 1)]], {"labels": g.labels(5 * g.scale)}),
+        "compare",
     ),
-    "report": Feature("24 minutes", "report", lambda g: ([g.predictions(1, 1440 * g.scale)], {"out": g.out()})),
-    "live-steps": Feature("100 frames", None, lambda g: ([g.model(), 100 * g.scale], {}), function=step_live),
+    "report": Feature(
+        "24 minutes", "report", lambda g: ([g.predictions(1, 1440 * g.scale)], {"out": g.out()}), "report"
+    ),
+    "live-steps": Feature("100 frames", None, lambda g: ([g.model(), 100 * g.scale], {}), "live", step_live),
 }
 
-if __name__ == "__main__":
-    mode, feature = sys.argv[1], FEATURES[sys.argv[2]]
-    positional, named = feature.arguments(Inputs(*sys.argv[3:]))
-    if mode == "prepare":
-        if feature.name == "train":  # Decoding has a row of its own.
-            from tercet.data.cache import cache_frames
 
-            cache_frames(tercet.load_dataset(positional[0]).videos, 1, TINY["image_size"])
-        print(json.dumps(feature.command(Inputs(*sys.argv[3:])), default=str))
-        sys.exit()
-    # Imports are the command's cost, not the function's.
-    function = feature.plain if mode == "plain" else feature.function or getattr(tercet, feature.name)
-    if feature.function is step_live:
-        import tercet.inference.live
-    if feature.plain is plain_evaluation and mode == "plain":
-        import sklearn.metrics  # noqa: F401
+def seconds(function, positional, named):
     started = time.perf_counter()
     function(*positional, **named)
-    print(time.perf_counter() - started)
+    return time.perf_counter() - started
+
+
+def main(mode, name, work, *scales):
+    feature, given = FEATURES[name], [Inputs(work, scale) for scale in scales]
+    if mode == "prepare":
+        for each in given if feature.name == "train" else []:  # Decoding has a row of its own.
+            fill_cache(each.frames(), TINY["image_size"])
+        return [feature.command(each) for each in given]
+    # Imports are the command's cost, not the function's.
+    if mode == "plain":
+        function = getattr(importlib.import_module("plain"), feature.plain)
+    elif (function := feature.function or getattr(tercet, feature.name)) is step_live:
+        importlib.import_module("tercet.inference.live")
+    return seconds(function, *feature.arguments(given[0]))
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:]), default=str))

@@ -73,16 +73,16 @@ def speeds(names, work, options):
 
 
 def scaling(names, work):
-    heading("Feature", "Usual size", "API (s)", "×10", "Command (s)", "×10", "Peak MB", "×10", "Plain (s)")
+    heading("Feature", "Usual size", "Plain (s)", "API (s)", "×10", "Command (s)", "×10", "Peak MB", "×10")
     for name in names:
-        feature, cells = features.FEATURES[name], []
-        for scale in (1, 10):
-            arguments = measure(HERE / "features.py", "prepare", name, work, scale).result
-            api = measure(HERE / "features.py", "api", name, work, scale).result
+        script, cells = HERE / "features.py", []
+        for scale, arguments in zip((1, 10), measure(script, "prepare", name, work, 1, 10).result, strict=True):
+            api = measure(script, "api", name, work, scale)
             command = measure("-m", "tercet", *arguments) if arguments else None
-            cells.append([f"{api:.2f}", *([f"{command.seconds:.1f}", f"{command.megabytes:.0f}"] if command else "––")])
-        plain = f"{measure(HERE / 'features.py', 'plain', name, work, 1).result:.2f}" if feature.plain else "–"
-        row(name, feature.size, *(cell for pair in zip(*cells, strict=True) for cell in pair), plain)
+            whole = f"{command.seconds:.1f}" if command else "–"
+            cells.append([f"{api.result:.2f}", whole, f"{(command or api).megabytes:.0f}"])
+        plain = f"{measure(script, 'plain', name, work, 1).result:.2f}"
+        row(name, features.FEATURES[name].size, plain, *(cell for pair in zip(*cells, strict=True) for cell in pair))
 
 
 def main():

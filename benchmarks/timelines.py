@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 import tercet
+from tercet.pipeline.feature_stages import FEATURES, SCORES, VALIDATION_SCORES, TemporalStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import load_recipe
-from tercet.pipeline.temporal_stage import FEATURES, SCORES, VALIDATION_SCORES, TemporalStage
 
 WIDTH, NOISE = 96, 4.0
 SMALL = {

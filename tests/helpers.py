@@ -14,6 +14,7 @@ from tercet.predictions.scores import Scores
 from tercet.vocabulary import Vocabulary
 
 TINY = {"backbone": "test_resnet", "weights": "none", "image_size": 32, "epochs": 2, "batch_size": 8, "freeze": 0}
+TINY |= {"head_prior": None}  # Most tests are of the training itself.
 SMALL = Vocabulary.of(
     [
         ("grasper", "retract", "liver"),

@@ -3,9 +3,12 @@ import pytest
 import torch
 import yaml
 from helpers import SMALL, TINY, command
+from scipy.optimize import minimize
+from scipy.special import expit, logit
 
 import tercet
 from tercet import TercetError
+from tercet.methods.head_prior import refit_head
 from tercet.models.frame import FrameModel, frame_spec
 from tercet.pipeline import estimate
 from tercet.pipeline.recipe import load_recipe
@@ -24,6 +27,7 @@ def test_settings_follow_the_size_of_the_dataset():
     clips, full = recipe.settled(848), recipe.settled(70_000)
     assert (clips.epochs, clips.batch_size, clips.freeze, clips.residual) == (12, 16, 0.55, 0.1)
     assert (full.epochs, full.batch_size, full.freeze, full.residual) == (12, 64, 0, 1)
+    assert clips.head_prior and full.head_prior is None
 
 
 def test_the_backbone_sets_the_rate_and_random_weights_are_never_frozen():
@@ -48,7 +52,7 @@ def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_p
     monkeypatch.setattr(estimate, "_pace", lambda *_: (1.0, 2.0))
     run = tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
     said, model = capsys.readouterr().err, tercet.load(run.model, precision="fp32")
-    assert "set for 48 frames: epochs 50, batch_size 16, freeze 0, residual 0.1" in said
+    assert "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, residual 0.1, head_prior 0.7" in said
     assert "about 80 minutes" in said  # 50 epochs of 24 frames at 3 s, and 24 validation frames at 1 s.
     assert model.card.recipe["name"] == "tercet" and model.card.recipe["epochs"] == 50 and model.card.causal
     assert len(model.network.members) == 1
@@ -56,12 +60,11 @@ def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_p
     assert "starting" not in (said := capsys.readouterr().err) and "minutes" not in said
 
 
-def test_thresholds_are_fitted_to_the_smoothed_scores(tmp_path, frames_data):
+@pytest.mark.parametrize("head_prior", [None, 0.7])
+def test_thresholds_are_fitted_to_the_final_scores(tmp_path, frames_data, head_prior):
     (split := tmp_path / "split.yaml").write_text("{train: [case0], validation: [case1], test: [case2]}")
-    model = tercet.load(
-        tercet.train(frames_data, tmp_path / "run", split=split, set=TINY | {"precision": "fp32"}).model,
-        precision="fp32",
-    )
+    changes = TINY | {"precision": "fp32", "head_prior": head_prior}
+    model = tercet.load(tercet.train(frames_data, tmp_path / "run", split=split, set=changes).model, precision="fp32")
     scores, labels = model.predict(frames_data / "videos/case1"), tercet.load_dataset(frames_data)["case1"].labels
     assert model.card.thresholds == pytest.approx(fit_thresholds(labels, scores.probabilities), abs=1e-4)
 
@@ -87,3 +90,31 @@ def test_fine_tuning_keeps_the_scores_when_the_residual_changes():
     child.inherit(parent)
     features = torch.randn(4, parent.width)
     torch.testing.assert_close(child.classify(features), parent.classify(features))
+
+
+@pytest.mark.parametrize("residual", [None, 0.1])
+def test_the_refitted_head_is_the_most_probable_one_under_its_prior(residual):
+    random, backbone = np.random.default_rng(0), torch.nn.Identity()
+    backbone.head_hidden_size = 2
+    model = FrameModel(frame_spec("test_resnet", 32).model_copy(update={"residual": residual}), SMALL, backbone)
+    features = random.normal(5, 3, (40, 2)).astype(np.float32)
+    labels = (features - 5) @ random.normal(size=(2, 5)) + random.normal(size=(40, 5)) > [0, 1, 3, 3, 99]
+    targets = np.hstack([labels, *(SMALL.part(part).project(labels) for part in SMALL.parts)]).astype(float)
+    centred, rows = features - features.mean(0), model.outputs.rows
+    deviation, start = 0.7 / np.sqrt(centred.var(0).sum()), logit((targets.sum(0) + 1) / 42)
+    start[:5] *= residual is None
+
+    def probabilities(flat):
+        own = centred @ flat.reshape(3, -1)[:2] + flat.reshape(3, -1)[2] + start
+        for column, triplet in enumerate(SMALL.triplets if residual else []):
+            parts = [rows.index(row) for row in zip(SMALL.parts, triplet, strict=True)]
+            own[:, column] += logit(expit(own[:, parts]).prod(1))
+        return expit(own)
+
+    def minus_log_posterior(flat):
+        p, (*weights, bias) = probabilities(flat), flat.reshape(3, -1)
+        return -np.log(np.where(targets, p, 1 - p)).sum() + (np.square(weights).sum() / deviation**2 + bias @ bias) / 2
+
+    refit_head(model, features, targets, 0.7)
+    expected = probabilities(minimize(minus_log_posterior, np.zeros(3 * len(rows)), method="L-BFGS-B").x)
+    np.testing.assert_allclose(model.classify(torch.tensor(features)).sigmoid().detach(), expected, atol=2e-3)

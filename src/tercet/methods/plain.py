@@ -29,12 +29,17 @@ def hard_targets(videos: Sequence[Video], outputs: Outputs) -> np.ndarray:
     return targets
 
 
+def prior_logits(targets: np.ndarray) -> Tensor:
+    """Of each class's frequency."""
+    positives = np.nansum(targets, axis=0, dtype=np.float64)
+    return torch.as_tensor(np.log((positives + 1) / (len(targets) - positives + 1))).float()
+
+
 @torch.no_grad()
 def start_at_prior(head: torch.nn.Linear, targets: np.ndarray) -> None:
     """Start each output at its class's frequency, so that no step is spent on learning that most are rare."""
-    positives = np.nansum(targets, axis=0, dtype=np.float64)
     head.weight.normal_(std=0.003)
-    head.bias.copy_(torch.as_tensor(np.log((positives + 1) / (len(targets) - positives + 1))))
+    head.bias.copy_(prior_logits(targets))
 
 
 class Plain(Objective):

@@ -59,6 +59,10 @@ class FrameModel(nn.Module):
         # In bf16, logits would tie, and ties cost AP.
         with torch.autocast(features.device.type, enabled=False):
             logits = self.head(features)
+        return self.compose(logits)
+
+    def compose(self, logits: Tensor) -> Tensor:
+        """The head's outputs → the model's logits."""
         if self.spec.residual is None:
             return logits
         triplets = self.part_rows.shape[1]

@@ -1,6 +1,11 @@
 """The rules behind settings that a recipe leaves at `auto`. None of them looks at the machine."""
 
+from typing import Literal
+
 import numpy as np
+
+Start = Literal["random", "backbone", "model"]
+"""What training starts from: nothing, a pretrained backbone, or a Tercet model with its head."""
 
 _EPOCHS = 12
 _FRAMES_SEEN = 5_000, 1_000_000
@@ -11,7 +16,7 @@ _SMALL, _LARGE = 2_000, 20_000
 _HEAD_RATE = 3e-3
 
 
-def choose(frames: int, *, pretrained: bool, batch_norm: bool) -> dict[str, float]:
+def choose(frames: int, start: Start, *, batch_norm: bool) -> dict[str, float | None]:
     """Each setting that can be `auto`, for a dataset with so many training frames and a backbone of this kind."""
     largeness = float(np.interp(np.log(frames), np.log([_SMALL, _LARGE]), [0, 1]))
     # Batch normalisation undoes the scale of the weights before it, so they bear a far higher rate.
@@ -19,8 +24,10 @@ def choose(frames: int, *, pretrained: bool, batch_norm: bool) -> dict[str, floa
     return {
         "epochs": int(np.clip(round(np.clip(_EPOCHS * frames, *_FRAMES_SEEN) / frames), 1, _MOST_EPOCHS)),
         "batch_size": 16 * 2 ** round(2 * largeness),
-        "freeze": round(0.55 * (1 - largeness), 2) if pretrained else 0.0,
+        "freeze": 0.0 if start == "random" else round(0.55 * (1 - largeness), 2),
         "residual": round(0.1 + 0.9 * largeness, 2),
+        # A new head would throw away what a parent model knows of the classes that are rare here.
+        "head_prior": 0.7 if frames < _LARGE and start != "model" else None,
         "optimizer.lr": rate,
         "optimizer.head_lr": round(_HEAD_RATE / rate, 2),
     }

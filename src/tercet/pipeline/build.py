@@ -11,12 +11,12 @@ from tercet.models.network import average
 from tercet.models.smoother import Smoother
 from tercet.models.spec import FrameSpec, MemberSpec, ModelSpec
 from tercet.models.store import WEIGHTS, prefixed, read_spec, read_weights, save_model
+from tercet.pipeline.feature_stages import FeatureStage, HeadStage, TemporalStage
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import MemberSettings, Recipe
 from tercet.pipeline.stage import Done, Stages
 from tercet.pipeline.teachers import Search, teach
-from tercet.pipeline.temporal_stage import FeatureStage, TemporalStage
 from tercet.predictions.card import Card, Record
 from tercet.predictions.thresholds import fit_thresholds
 
@@ -98,16 +98,19 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
     search = None
     if settings.distill:
         stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
+
+    def features(model: Done) -> Path:
+        return stages.get(FeatureStage(f"{prefix}features", model, inputs, settings.device, settings.precision)).folder
+
     frame, temporal = stages.get(stage), None
+    if settings.head_prior:
+        frame = stages.get(HeadStage(f"{prefix}head", frame, features(frame), inputs, settings.head_prior))
     if settings.temporal:
-        features = stages.get(
-            FeatureStage(f"{prefix}features", frame, inputs, settings.device, settings.precision)
-        ).folder
         temporal = stages.get(
             TemporalStage(
                 f"{prefix}temporal model",
                 settings.temporal,
-                features,
+                features(frame),
                 inputs,
                 settings.device,
                 settings.precision,

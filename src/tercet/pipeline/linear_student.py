@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tercet.methods.distillation import read_soft_labels, soft_label_file
+from tercet.pipeline.feature_stages import FEATURES, write_features
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.stage import Result, Stage
-from tercet.pipeline.temporal_stage import FEATURES, write_features
 from tercet.training.team import ALONE, Team
 
 _RIDGE = 0.1

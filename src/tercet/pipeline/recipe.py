@@ -62,6 +62,8 @@ class MemberSettings(FrameSettings):
     """A frame model, with the teachers before it and the temporal model after it."""
 
     distill: DistillSettings | None = None
+    head_prior: float | None = Field(None, gt=0)
+    """Fit the trained head again, under a prior that expects logits to vary by this much."""
     temporal: TemporalSettings | None = None
     smoothing: SmoothingSettings | None = None
     """Where there is no temporal model."""
@@ -101,12 +103,12 @@ class Recipe(MemberSettings):
     _automatic: tuple[str, ...] = ()
     """The dotted paths of the settings left at `auto`. Until `settled`, they hold stand-in values."""
 
-    def chosen(self, frames: int) -> dict[str, float]:
+    def chosen(self, frames: int) -> dict[str, float | None]:
         """The `auto` settings for so many training frames."""
         if not self._automatic:
             return {}
-        pretrained = self.weights != "none" or self.init is not None
-        values = automatic.choose(frames, pretrained=pretrained, batch_norm=has_batch_norm(self.backbone))
+        start: automatic.Start = "model" if self.init else "random" if self.weights == "none" else "backbone"
+        values = automatic.choose(frames, start, batch_norm=has_batch_norm(self.backbone))
         return {key: values[key] for key in self._automatic}
 
     def settled(self, frames: int) -> "Recipe":
@@ -219,7 +221,7 @@ def load_recipe(recipe: PathLike, overrides: Overrides = ()) -> Recipe:
         _forget(settings, key.split("."))
     given = dict(dotted(_with(settings, changes)))
     # The smallest dataset has the longest schedule, so these refuse nothing that some dataset would allow.
-    stand_ins = automatic.choose(1, pretrained=True, batch_norm=True)
+    stand_ins = automatic.choose(1, "backbone", batch_norm=True)
     left = {key: value for key, value in stand_ins.items() if given.get(key) == "auto"}
     checked = _checked(_with(settings, left), recipe)
     checked._automatic = tuple(left)

@@ -1,5 +1,6 @@
 """`train`: check the data, plan the stages, run them for each fold, and score the test videos."""
 
+import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -196,7 +197,7 @@ class _Job:
         say(f"Recipe {self.recipe.name} on {counted(len(self.dataset.videos), 'video')}, {frames:,} frames:")
         for number in numbers:
             if values := self.recipe.chosen(count := self._frames(number)):
-                words = ", ".join(f"{key} {value:g}" for key, value in values.items())
+                words = ", ".join(f"{key} {json.dumps(value)}" for key, value in values.items())
                 say(f"  {self._prefix(number)}set for {count:,} frames: {words}")
         for stage in plan.listed.values():
             say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))

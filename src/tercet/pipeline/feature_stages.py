@@ -1,4 +1,4 @@
-"""The stages after a frame model: its features, and a temporal model on them."""
+"""The stages after a frame model: its features, and a new head or a temporal model on them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from tercet.console import progress
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
 from tercet.inference.runtime import Runtime
+from tercet.methods.head_prior import refit_head
 from tercet.methods.plain import hard_targets, start_at_prior
 from tercet.methods.temporal import TemporalObjective, TemporalSettings
 from tercet.models.frame import FrameModel, Outputs
@@ -28,6 +29,13 @@ from tercet.training.team import ALONE, Team
 
 FEATURES = "features.npy"
 SCORES = "scores.npy"
+
+
+def _trained(stage: Done, inputs: Inputs) -> FrameModel:
+    with torch.random.fork_rng([]):
+        model = FrameModel(FrameSpec(**stage.result["spec"]), inputs.vocabulary)
+    model.load_state_dict(read_weights(stage.folder / WEIGHTS))
+    return model
 
 
 def write_features(folder: Path, label: str, model: FrameModel, inputs: Inputs, runtime: Runtime) -> None:
@@ -55,12 +63,40 @@ class FeatureStage(Stage):
         return {"frame_model": self.frame_model.folder.name}
 
     def run(self, folder: Path, team: Team = ALONE) -> Result:
-        model = FrameModel(FrameSpec(**self.frame_model.result["spec"]), self.inputs.vocabulary)
-        model.load_state_dict(read_weights(self.frame_model.folder / WEIGHTS))
-        write_features(
-            folder, self.label, model, self.inputs, Runtime.choose(self.device, self.precision, self.inputs.compile)
-        )
+        runtime = Runtime.choose(self.device, self.precision, self.inputs.compile)
+        write_features(folder, self.label, _trained(self.frame_model, self.inputs), self.inputs, runtime)
         return {}
+
+
+@dataclass(frozen=True)
+class HeadStage(Stage):
+    """Its folder and result stand in for the frame model's."""
+
+    kind = "head"
+    label: str
+    frame_model: Done
+    features: Path
+    inputs: Inputs
+    spread: float
+
+    def detail(self) -> str:
+        return "fitted again on features"
+
+    def settings(self) -> dict[str, Any]:
+        return {"features": self.features.name, "spread": self.spread}
+
+    def guess(self) -> Result:
+        return {"epoch": self.frame_model.result["epoch"]}
+
+    def run(self, folder: Path, team: Team = ALONE) -> Result:
+        model, features = _trained(self.frame_model, self.inputs), np.load(self.features / FEATURES, mmap_mode="r")
+        targets = hard_targets(self.inputs.train, model.outputs)
+        refit_head(model, features[: len(targets)], targets, self.spread)
+        write_weights(folder / WEIGHTS, model.state_dict())
+        if self.inputs.validation:
+            logits = model.classify(torch.tensor(features[len(targets) :])).detach().numpy()
+            save_array(folder / VALIDATION_SCORES, expit(logits[:, model.outputs.heads["triplet"]]))
+        return {key: self.frame_model.result[key] for key in ("epoch", "spec")}
 
 
 @dataclass(frozen=True)
