@@ -1,7 +1,6 @@
 """The default recipe against its rivals and its own ablations. Prints a Markdown table; a rerun resumes.
 
 python benchmarks/default_recipe.py rivals CLIPS OUT      # or: ablation, swin
-python benchmarks/default_recipe.py synthetic NEW_FOLDER OUT
 """
 
 import argparse
@@ -24,7 +23,6 @@ TERL = THEIRS | {"epochs": 7, "epoch_share": 1, "terl.bank_size": 1024, "terl.mo
 TCN = {"kind": "tcn", "width": 64, "layers": 6, "epochs": 100, "optimizer": {"lr": 1e-3, "warmup": 0.1}}
 # One set of teachers for all students, since they alone take longer than a whole run of any other row.
 IESE = {"epochs": 6, "distill.teacher.epochs": 4, "distill.teacher.seed": 10, "distill.from_epochs": [3, 4]}
-SYNTHETIC = {"image_size": 48, "epochs": 3}
 PRODUCT = "baseline, product of its parts"
 STUDIES = {  # The seeds, and each row's recipe and settings.
     "rivals": (
@@ -53,10 +51,6 @@ STUDIES = {  # The seeds, and each row's recipe and settings.
             "baseline": ("baseline", SWIN | {"optimizer.lr": 3e-4, "optimizer.head_lr": 10, "optimizer.warmup": 0.1}),
             "tercet": ("tercet", SWIN),
         },
-    ),
-    "synthetic": (
-        (10,),
-        {"baseline": ("baseline", THEIRS | SYNTHETIC | {"freeze": 0}), "tercet": ("tercet", RESNET | SYNTHETIC)},
     ),
 }
 
@@ -87,10 +81,6 @@ def main():
     parser.add_argument("--seed", action="append", type=int, help="only these seeds")
     given = parser.parse_args()
     (seeds, rows), options = STUDIES[given.study], {"split": "leave-one-out", "stage_folder": given.out / "stages"}
-    if given.study == "synthetic":
-        options |= {"split": "5-fold", "fold": 1}
-        if not given.data.exists():
-            tercet.make_synthetic(given.data, videos=40)
     data, results = tercet.load_dataset(given.data), {}
     for name in given.row or rows:
         for seed in given.seed or seeds:

@@ -128,7 +128,7 @@ def untrained(backbone, size, temporal=None):
 
     member = MemberSpec(frame=frame_spec(backbone, size), temporal=temporal)
     network = Network(ModelSpec(card=Card(vocabulary=CHOLEC, fps=1), members=[member])).eval().requires_grad_(False)
-    return Model(network, Path(), compile=OPTIONS.compile)
+    return Model(network, Path(), precision=OPTIONS.precision, compile=OPTIONS.compile)
 
 
 def predict():
@@ -180,6 +180,7 @@ if __name__ == "__main__":
     parser.add_argument("--backbone", default="swin_tiny_patch4_window7_224")
     parser.add_argument("--batch-size", type=int, default=16, help="Tercet's; the baseline's is always 16")
     parser.add_argument("--steps", type=int, default=8 if DEVICE.type == "cpu" else 100)
+    parser.add_argument("--precision", default="auto", help="for predict and live")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction)
     OPTIONS = parser.parse_args()
     print(json.dumps(globals()[OPTIONS.name.replace("-", "_")]()))

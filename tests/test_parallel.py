@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, weights_of
+from helpers import SMALL, TINY, weights_of
 from torch.testing import assert_close
 
 import tercet
 from tercet import Jobs, TercetError
+from tercet.inference.runtime import Runtime
 from tercet.methods.plain import Plain
+from tercet.models.frame import FrameModel, frame_spec
 from tercet.models.store import read_weights
 from tercet.predictions.folder import Predictions
 from tercet.training.batches import shuffled_rows
@@ -165,3 +167,16 @@ def test_live_frames_through_cuda_graphs(models, video_data):
     for _ in range(5):
         np.testing.assert_allclose(*(session.step(image).probabilities for session in sessions), atol=1e-3)
     assert len(sessions[0].model.predict(video)) == 24
+
+
+@pytest.mark.gpu
+def test_swins_fused_attention_on_a_gpu_matches_the_cpu():
+    model = FrameModel(frame_spec("swin_tiny_patch4_window7_224", 224), SMALL).eval()
+    pixels, results = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8), []
+    for runtime in (Runtime.choose(device, "fp32") for device in ("cpu", "cuda")):
+        runtime.place(model)
+        logits, attention = model(runtime.images(pixels))[1], model.backbone.layers[0].blocks[1].attn
+        gradient = torch.autograd.grad(logits.square().sum(), attention.relative_position_bias_table)[0]
+        results.append((logits.cpu(), gradient.cpu()))
+    assert attention.fused_attn
+    torch.testing.assert_close(*results, atol=1e-2, rtol=1e-2)

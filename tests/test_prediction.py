@@ -128,3 +128,19 @@ def test_a_damaged_or_later_model_gives_a_message(tmp_path, models):
     (model / "model.json").write_text((model / "model.json").read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(TercetError, match="Upgrade Tercet"):
         tercet.load(model)
+
+
+def test_int8_is_close_to_fp32_causal_and_converted_once(tmp_path, video_data, capsys):
+    folder = tercet.train(video_data, tmp_path / "run", set=TINY | {"backbone": "test_vit", "epochs": 1}).model
+    model, video = tercet.load(folder, precision="int8"), video_data / "videos/synthetic-01.mp4"
+    scores = model.predict(video, features=True)
+    exact = tercet.load(folder, precision="fp32").predict(video, features=True)
+    assert 1e-4 < np.abs(scores.features - exact.features).max() < 0.05 * np.abs(exact.features).max()
+    np.testing.assert_allclose(scores.probabilities, exact.probabilities, atol=0.01)
+    assert "Converting" in capsys.readouterr().err
+    session = tercet.Session(tercet.load(folder, precision="int8"))
+    stepped = [session.step(image).probabilities for _, image in VideoFile(video).read(1, np.asarray)]
+    np.testing.assert_allclose(stepped, scores.probabilities, atol=1e-6)
+    assert "Converting" not in capsys.readouterr().err
+    with pytest.raises(TercetError, match="int8 is for the CPU"):
+        tercet.load(folder, device="cuda", precision="int8")

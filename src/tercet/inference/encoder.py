@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tercet.data.cache import Frames
+from tercet.inference.quantised import Quantised
 from tercet.inference.runtime import Runtime, keep_compiled_code
 from tercet.media.threads import ahead
 from tercet.models.frame import FrameModel
@@ -19,6 +20,7 @@ class Encoder:
         self.model, self.runtime = model, runtime
         at_224 = 8 if runtime.device.type == "cpu" else 128  # A CPU is fastest while a batch fits its cache.
         self.batch_size = int(np.clip(at_224 * (224 / model.spec.image_size) ** 2, 4, 8 * at_224))
+        self._run = Quantised(model) if runtime.precision == "int8" else model
         self._compiled: dict[int, Callable[[Tensor], tuple[Tensor, Tensor]]] = {}
 
     def expect(self, frames: float, batch_size: int | None = None) -> None:
@@ -33,7 +35,7 @@ class Encoder:
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         # A short last batch runs uncompiled, which is quicker than compiling for its size.
         with self.runtime.autocast():
-            return self._compiled.get(len(images), self.model)(images)
+            return self._compiled.get(len(images), self._run)(images)
 
 
 def encode_cached(

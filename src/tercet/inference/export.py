@@ -1,9 +1,6 @@
 """ONNX export: one graph from a raw frame, and the model's memory, to probabilities and the new memory."""
 
 import json
-import logging
-import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +13,13 @@ from torch import Tensor, nn
 from tercet.errors import TercetError
 from tercet.files import PathLike, atomic, require_empty, write_json
 from tercet.inference.live import Session
+from tercet.inference.onnx import onnx_runtime, traced
 from tercet.inference.predictor import Model, load
 from tercet.models.network import is_lit
 from tercet.models.temporal import State
 from tercet.predictions.thresholds import thresholds_of
 
 TOLERANCE = 1e-3
-_OPSET = 18
 _CHECKED_FRAMES = (0, 1, 2, 3, 4, 6, 7, 8, 9, 10)
 _PILLOW_BITS = 22
 
@@ -67,12 +64,7 @@ class Exported:
 
 def export(model: PathLike, out: PathLike) -> Exported:
     """Write `model.onnx` and `tercet.json`, which describes it. Nothing is written unless it matches PyTorch."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    try:
-        import onnxruntime
-        import onnxscript  # noqa: F401
-    except ImportError:
-        raise TercetError("Export needs ONNX. In Tercet's folder, run: pip install '.[export]'") from None
+    onnxruntime = onnx_runtime("Export")
     require_empty(Path(out))
     loaded = load(model, device="cpu", precision="fp32", compile=False)
     loaded.require_causal()
@@ -112,21 +104,13 @@ def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
 
 def _write_graph(model: Model, states: dict[str, Tensor], description: dict[str, Any], path: Path) -> None:
     past = {"frame": torch.zeros(1, dtype=torch.long), **states} if states else {}
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            _Graph(model).eval(),
-            (torch.zeros(90, 160, 3, dtype=torch.uint8), list(past.values())),
-            input_names=["image", *past],
-            output_names=["probabilities", *(f"next_{name}" for name in states)],
-            dynamic_shapes=({0: torch.export.Dim("height"), 1: torch.export.Dim("width")}, [{}] * len(past)),
-            opset_version=_OPSET,
-            verbose=False,
-        )
-    assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    program = traced(
+        _Graph(model),
+        (torch.zeros(90, 160, 3, dtype=torch.uint8), list(past.values())),
+        input_names=["image", *past],
+        output_names=["probabilities", *(f"next_{name}" for name in states)],
+        dynamic_shapes=({0: torch.export.Dim("height"), 1: torch.export.Dim("width")}, [{}] * len(past)),
+    )
     program.model.metadata_props["tercet"] = json.dumps(description)
     program.save(path)
 

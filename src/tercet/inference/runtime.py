@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from tercet.data.cache import private_folder
 from tercet.errors import TercetError
 
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
+"""What PyTorch computes in. With int8, the backbone runs outside it."""
 _COMPILE_FROM_FRAMES = {"cpu": 20_000, "cuda": 500_000}
 """The work, in frames of 224 px, that repays the minute or two of compiling."""
 
@@ -42,6 +42,10 @@ class Runtime:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> "Runtime":
+        if precision == "int8":
+            if device not in ("auto", "cpu"):
+                raise TercetError(f"Precision int8 is for the CPU; found the device '{device}'.")
+            return cls(torch.device("cpu"), precision, compile=False)
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         try:
             chosen = (accelerator or torch.device("cpu")) if device == "auto" else torch.device(device)
@@ -58,14 +62,15 @@ class Runtime:
         if precision == "auto":
             precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
         if precision not in _DTYPES:
-            raise TercetError(f"Unknown precision '{precision}'. Use auto, fp32, bf16 or fp16.")
+            raise TercetError(f"Unknown precision '{precision}'. Use auto, fp32, bf16, fp16 or int8.")
         return cls(chosen, precision, compile)
 
     def __str__(self) -> str:
         return f"{self.device}, {self.precision}"
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32")
+        dtype = _DTYPES[self.precision]
+        return torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
         """Copy to the device without waiting for it."""
@@ -83,6 +88,8 @@ class Runtime:
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+            if self.device.type == "cuda" and hasattr(layer, "fused_attn"):
+                layer.fused_attn = True  # type: ignore[assignment]  # timm leaves it off for Swin.
 
     def freeze(self, module: nn.Module) -> None:
         """Cast, once, the weights that autocast would cast at every call. Heads stay in fp32."""
@@ -90,11 +97,11 @@ class Runtime:
             if isinstance(layer, nn.Linear | nn.Conv2d) and not name.endswith("head"):
                 layer.to(_DTYPES[self.precision])
 
-    def should_compile(self, frames: float, image_size: int, *, training: bool = False) -> bool:
+    def should_compile(self, frames: float, image_size: int) -> bool:
         if self.compile is not None:
             return self.compile
-        if training and (self.device.type, self.precision) == ("cpu", "fp32"):
-            return False  # Such a step is nearly all matrix products, and measures no faster compiled.
+        if (self.device.type, self.precision) == ("cpu", "fp32"):
+            return False  # Such work is nearly all matrix products, and measures no faster compiled.
         long_enough = frames * (image_size / 224) ** 2 >= _COMPILE_FROM_FRAMES.get(self.device.type, float("inf"))
         has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
         return long_enough and has_headers and shutil.which(os.environ.get("CXX", "g++")) is not None

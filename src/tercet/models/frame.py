@@ -51,8 +51,11 @@ class FrameModel(nn.Module):
         rows = [self.outputs.heads[part].start + vocabulary.part(part).of_triplet for part in vocabulary.parts]
         self.register_buffer("part_rows", torch.as_tensor(np.stack(rows)), persistent=False)
 
+    def normalised(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.backbone((images - self.mean) / self.std).float()
+        features = self.backbone(self.normalised(images)).float()
         return features, self.classify(features)
 
     def classify(self, features: Tensor) -> Tensor:
@@ -89,7 +92,7 @@ class FrameModel(nn.Module):
         Gradient × activation, which for average pooling and a linear head is the class activation map.
         """
         with torch.no_grad():
-            grid = self.backbone.forward_features((image[None] - self.mean) / self.std)
+            grid = self.backbone.forward_features(self.normalised(image[None]))
         with torch.enable_grad():
             logits = self.classify(self.backbone.forward_head(grid.requires_grad_(), pre_logits=True))
             shares = (torch.autograd.grad(logits[0, triplet], grid)[0] * grid).detach()[0]

@@ -120,9 +120,7 @@ class FrameStage(Stage):
             if settings.terl:
                 objective = Terl(model, objective.loss, runtime, settings.terl, labels.mean(axis=0), settings.epochs)
         # The whole schedule decides, so that a resumed run computes as the first did.
-        if runtime.should_compile(
-            len(labels) * settings.epoch_share * settings.epochs, settings.image_size, training=True
-        ):
+        if runtime.should_compile(len(labels) * settings.epoch_share * settings.epochs, settings.image_size):
             objective.use_compiler()
         frames = self.inputs.frames(videos, settings.image_size)
         batches = FrameBatches(
