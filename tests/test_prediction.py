@@ -125,7 +125,7 @@ def test_a_damaged_or_later_model_gives_a_message(tmp_path, models):
     (model / "weights.safetensors").write_bytes(b"cut short")
     with pytest.raises(TercetError, match="cannot read the weights"):
         tercet.load(model)
-    (model / "model.json").write_text((model / "model.json").read_text().replace('"version": 1', '"version": 2'))
+    (model / "model.json").write_text((model / "model.json").read_text().replace('"version": 2', '"version": 3'))
     with pytest.raises(TercetError, match="Upgrade Tercet"):
         tercet.load(model)
 

@@ -237,7 +237,7 @@ def test_lower_precision_trains_and_predicts_close_to_fp32(tmp_path, video_data,
 
 
 def test_the_command_prints_its_plan_and_a_table_of_folds(tmp_path, frames_data):
-    options = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
+    options = [word for key, value in TINY.items() for word in ("--set", f"{key}={json.dumps(value)}")]
     done = command("train", frames_data, "--out", tmp_path, "--split", "3-fold", "--fold", "all", *options)
     assert "6 stages and 6 epochs" in done.stderr
     assert "Fold 3" in done.stdout and "Mean ± deviation" in done.stdout and "official protocol" in done.stdout

@@ -134,7 +134,7 @@ def demo(result: "Demo") -> None:
     print(f"\nOpen the report: {shlex.quote(str(result.report))}\n")
     print("With real data:")
     print("  tercet check DATA")
-    print("  tercet train DATA --recipe quick --out RUN")
+    print("  tercet train DATA --out RUN")
     print("  tercet predict RUN/model VIDEO.mp4 --out PREDICTIONS")
     print("  tercet evaluate PREDICTIONS --labels TEST_DATA")
     print("  tercet report PREDICTIONS --out REPORT")

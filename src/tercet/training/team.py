@@ -18,7 +18,7 @@ _WAIT_FOR_WORK = timedelta(days=30)
 """The others wait while the leader decodes frames or runs a stage alone."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Team:
     rank: int = 0
     size: int = 1
@@ -92,4 +92,8 @@ def joined() -> Iterator[Team]:
     if not distributed.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         distributed.init_process_group(backend, address, rank=rank, world_size=size)
-    yield Team(rank, size, distributed.new_group(backend="gloo", timeout=_WAIT_FOR_WORK))
+    team = Team(rank, size, distributed.new_group(backend="gloo", timeout=_WAIT_FOR_WORK))
+    yield team
+    # Dropping the group joins its threads. One that still holds the last message when Python exits aborts the process.
+    distributed.destroy_process_group(team.messages)
+    team.messages = None
