@@ -21,6 +21,7 @@ SPEEDS = {  # What is measured, and the baseline that it stands beside.
     "train": "plain-train",
     "terl": "plain-train",
     "predict": "plain-predict",
+    "predict-default": "plain-predict",
     "live": "plain-live",
 }
 MEMORY = ("tcn-memory", "live-memory")

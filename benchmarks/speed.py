@@ -119,22 +119,27 @@ def terl():
     return training("terl-t", {}, lambda batch: batch._replace(labels=labels))
 
 
-def untrained(backbone, size, temporal=None):
+def untrained(backbone, size, temporal=None, smoothing=None, residual=None):
     from tercet.inference.predictor import Model
     from tercet.models.frame import frame_spec
     from tercet.models.network import Network
     from tercet.models.spec import MemberSpec, ModelSpec
     from tercet.predictions.card import Card
 
-    member = MemberSpec(frame=frame_spec(backbone, size), temporal=temporal)
+    frame = frame_spec(backbone, size).model_copy(update={"residual": residual})
+    member = MemberSpec(frame=frame, temporal=temporal, smoothing=smoothing)
     network = Network(ModelSpec(card=Card(vocabulary=CHOLEC, fps=1), members=[member])).eval().requires_grad_(False)
     return Model(network, Path(), precision=OPTIONS.precision, compile=OPTIONS.compile)
 
 
-def predict():
-    model, frames = untrained(OPTIONS.backbone, 224), len(list(data().glob("videos/*/*.png")))
+def predict(**head):
+    model, frames = untrained(OPTIONS.backbone, 224, **head), len(list(data().glob("videos/*/*.png")))
     model.encoders[0].expect(10**7)  # As over an archive.
     return timed(lambda: model.predict(data() / "videos/case0"), frames, 1, str(model.runtime), warm_up=1)
+
+
+def predict_default():
+    return predict(smoothing={}, residual=0.1)
 
 
 def live():
