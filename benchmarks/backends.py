@@ -11,7 +11,8 @@ import torch
 from tercet.inference.onnx import onnx_runtime, traced
 from tercet.inference.quantised import Quantised
 from tercet.inference.runtime import Runtime
-from tercet.models.frame import FrameModel, frame_spec
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.vocabulary import CHOLEC
 
 BATCH, ROUNDS = 8, 8

@@ -4,15 +4,14 @@ python benchmarks/default_recipe.py rivals CLIPS OUT      # or: ablation, swin
 """
 
 import argparse
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 
 import tercet
+from tercet.evaluation.evaluate import mean_and_deviation
 from tercet.evaluation.layout import figure, markdown
-from tercet.pipeline.train import mean_and_deviation
+from tercet.models.store import WEIGHTS, read_spec, read_weights, save_model
 
 RESNET = {"backbone": "resnet18.a1_in1k", "image_size": 112, "batch_size": 16, "drop_path": 0, "select": "last"}
 SWIN = {"image_size": 112, "epochs": 6, "freeze": 0.55}
@@ -57,10 +56,9 @@ STUDIES = {  # The seeds, and each row's recipe and settings.
 
 def by_product(model, data, video_names, folder):
     """Score a trained plain model by the product of its parts' probabilities, which is a residual of 0."""
-    spec = json.loads((model / "model.json").read_text())
-    spec["members"][0]["frame"]["residual"] = 0
-    shutil.copytree(model, folder / "model", dirs_exist_ok=True)
-    (folder / "model/model.json").write_text(json.dumps(spec))
+    spec = read_spec(model)
+    spec.members[0].frame.residual = 0
+    save_model(folder / "model", spec, read_weights(model / WEIGHTS))
     tercet.predict(folder / "model", [data[name].source.path for name in video_names], folder / "predictions")
     return tercet.evaluate(folder / "predictions", data)
 

@@ -6,7 +6,7 @@ import os
 import numpy as np
 from PIL import Image
 
-from tercet.files import atomic
+from tercet.files import partial_path
 from tercet.media.encode import video_writer
 from tercet.predictions.scores import Scores, write_csv
 from tercet.vocabulary import CHOLEC
@@ -14,8 +14,9 @@ from tercet.vocabulary import CHOLEC
 
 def once(path, make):
     if not path.exists():
-        with atomic(path) as partial:
-            make(partial)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make(partial := partial_path(path.parent, path.suffix))
+        partial.rename(path)
     return path
 
 

@@ -121,7 +121,7 @@ def terl():
 
 def untrained(backbone, size, temporal=None, smoothing=None, residual=None):
     from tercet.inference.predictor import Model
-    from tercet.models.frame import frame_spec
+    from tercet.models.backbone import frame_spec
     from tercet.models.network import Network
     from tercet.models.spec import MemberSpec, ModelSpec
     from tercet.predictions.card import Card

@@ -23,6 +23,7 @@ from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.linear_student import linear_student_ap
 from tercet.pipeline.run import read_run
 from tercet.pipeline.stage import read_stage
+from tercet.pipeline.validation import Validation
 
 sweep, dataset = Path(sys.argv[1]), tercet.load_dataset(sys.argv[2])
 runtime, triplets, frozen = Runtime.choose(), len(dataset.vocabulary), None
@@ -55,7 +56,7 @@ for run in sorted(sweep.glob("runs/it-*/seed-*")):
     scores = [read_soft_labels(soft_label_file(teacher, n, "validation"), validation)[:, :triplets] for n in epochs]
     entropy = np.array([bce(p, p) for p in soft])
     for name, curve in {  # The higher, the better.
-        "Linear student": linear_student_ap(frozen, soft, inputs),
+        "Linear student": linear_student_ap(frozen, soft, Validation(inputs, spec.image_size)),
         "Entropy nearest the middle of its range": -np.abs(entropy - (entropy.max() + entropy.min()) / 2),
         "Soft labels of true triplets nearest 0.5": [-abs(p[hard].mean() - 0.5) for p in soft],
         "Teacher's validation loss": [-bce(truth, p) for p in scores],
@@ -69,7 +70,8 @@ for run in sorted(sweep.glob("runs/it-*/seed-*")):
     for n in epochs:
         model.load_state_dict(read_weights(stages / students[n,] / "weights.safetensors"))
         model.to(runtime.device, memory_format=torch.channels_last)
-        aps.append(held_out.validation_ap(expit(encode_cached(model, inputs.frames(test, spec.image_size), runtime))))
+        logits = encode_cached(model, inputs.frames(test, spec.image_size), runtime)
+        aps.append(Validation(held_out, spec.image_size).ap(expit(logits)))
     validation_aps.append(search.student_ap), test_aps.append(aps)
 
 for name, table in (("validation", np.array(validation_aps)), ("test", np.array(test_aps))):

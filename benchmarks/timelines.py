@@ -14,6 +14,7 @@ import tercet
 from tercet.pipeline.feature_stages import FEATURES, SCORES, VALIDATION_SCORES, TemporalStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import load_recipe
+from tercet.pipeline.validation import Validation
 
 WIDTH, NOISE = 96, 4.0
 SMALL = {
@@ -35,14 +36,16 @@ for seed in range(3):
     features = labels @ random.normal(size=(labels.shape[1], WIDTH)) + NOISE * random.normal(size=(len(labels), WIDTH))
     features = (features / features.std()).astype(np.float32)
     per_frame = Ridge(100).fit(features[:trained], labels[:trained]).predict(features).astype(np.float32)
-    results.setdefault("Per frame (ridge)", []).append(inputs.validation_ap(per_frame[trained:]))
+    results.setdefault("Per frame (ridge)", []).append(Validation(inputs, None).ap(per_frame[trained:]))
     for name, causal in (("Causal TCN", True), ("Offline TCN", False)):
         with tempfile.TemporaryDirectory() as temporary:
             np.save(Path(temporary) / FEATURES, features)
             np.save(Path(temporary) / SCORES, per_frame)
             # With `select: last`, the held-out videos are scored and choose nothing.
             settings = load_recipe("terl-t", SMALL | {"temporal.causal": causal}).temporal
-            TemporalStage(name, settings, Path(temporary), inputs, "auto", "auto", seed).run(Path(temporary))
-            results.setdefault(name, []).append(inputs.validation_ap(np.load(Path(temporary) / VALIDATION_SCORES)))
+            TemporalStage(name, settings, Path(temporary), inputs, "auto", "auto", seed, None).run(Path(temporary))
+            results.setdefault(name, []).append(
+                Validation(inputs, None).ap(np.load(Path(temporary) / VALIDATION_SCORES))
+            )
 for name, aps in results.items():
     print(f"| {name} | {' | '.join(f'{ap:.1f}' for ap in aps)} |")

@@ -2,10 +2,11 @@ import json
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 
 from tercet.media.sources import VideoFile
 from tercet.predictions.card import Card
@@ -83,13 +84,78 @@ def write_predictions(folder, tables, vocabulary=SMALL, sources=None, **card):
     writer = PredictionWriter(folder, Card(id="made-up", vocabulary=vocabulary, fps=1, **card), 1)
     for name, (frames, probabilities) in tables.items():
         path = (sources or {}).get(name, folder.parent / "not-videos" / f"{name}.mp4")
-        if not path.exists():
+        if isinstance(path, Path) and not path.exists():
             path.parent.mkdir(exist_ok=True)
             path.write_text(name)
-        frames = np.asarray(frames)
-        writer.add(Scores(name, frames, np.asarray(probabilities), frames / 1, vocabulary.names), VideoFile(path))
+        frames, source = np.asarray(frames), VideoFile(path) if isinstance(path, Path) else path
+        writer.add(Scores(name, frames, np.asarray(probabilities), frames / 1, vocabulary.names), source)
     return folder
 
 
 def weights_of(model):
     return (model / "weights.safetensors").read_bytes()
+
+
+def videos_in(marks):
+    """How many videos a card's list stands for."""
+    return sum(mark.startswith("content:") for mark in marks)
+
+
+def tissue(seed, size=(320, 180)):
+    """A drawing that passes for the inside of a body: mottled red, with glints."""
+    random = np.random.default_rng(seed)
+    shades = np.array([170, 70, 75]) * random.uniform(0.55, 1.2, (12, 20, 1)) + random.normal(0, 1, (12, 20, 1)) * [
+        0,
+        9,
+        9,
+    ]
+    image = Image.fromarray(shades.clip(0, 255).astype(np.uint8)).resize((320, 180), Image.Resampling.BICUBIC)
+    for x, y in random.uniform(0, (320, 180), (30, 2)):
+        ImageDraw.Draw(image).ellipse((x - 2, y - 2, x + 2, y + 2), fill="white")
+    return np.asarray(image.filter(ImageFilter.GaussianBlur(0.5)).resize(size))
+
+
+def room(seed, size=(320, 180)):
+    """A drawing that passes for a room: blue and green boxes with dark edges, on a pale wall."""
+    random, image = np.random.default_rng(seed), Image.new("RGB", (320, 180), (200, 205, 195))
+    for x, y in random.uniform(0, (280, 150), (12, 2)):
+        colour = tuple(random.integers((20, 90, 90), (90, 200, 220)).tolist())
+        ImageDraw.Draw(image).rectangle((x, y, x + 50, y + 35), fill=colour, outline="black", width=3)
+    return np.asarray(image.resize(size))
+
+
+def write_operation(path, seconds=20, seed=0, outside=(), rate=2, size=(320, 180)):
+    """Tissue that changes every second, but for a room in the seconds that are `outside`."""
+    pictures = [(room if n in outside else tissue)([seed, n], size) for n in range(seconds)]
+    frames = np.arange(seconds * rate)
+    options = {"crf": "20", "preset": "ultrafast", "g": str(2 * rate)}
+    return write_video(
+        path, frames / rate, [pictures[n // rate] for n in frames], size=size, rate=rate, options=options
+    )
+
+
+def remuxed(source, path, **metadata):
+    """The same packets in another file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        new.metadata.update(metadata)
+        streams = [new.add_stream_from_template(stream) for stream in old.streams]
+        for stream in streams:
+            stream.metadata.update(metadata)
+        for packet in (packet for packet in old.demux() if packet.size):
+            packet.stream = streams[packet.stream.index]
+            new.mux(packet)
+    return path
+
+
+def at_half_size(images, path, rate=1):
+    """Encode pictures coarsely, at half their size."""
+    size = tuple(side // 4 * 2 for side in images[0].size)
+    small = [np.asarray(image.resize(size)) for image in images]
+    options = {"crf": "30", "preset": "ultrafast"}
+    return write_video(path, np.arange(len(small)) / rate, small, size=size, rate=rate, options=options)
+
+
+def brightness(path, fps=2):
+    """A video's mean level at each sample."""
+    return np.array([level for _, level in VideoFile(path).read(fps, np.mean)])

@@ -15,7 +15,9 @@ from tercet import TercetError
 
 def test_help_check_and_evaluate_do_not_import_pytorch(tmp_path, frames_data):
     video = tercet.load_dataset(frames_data).videos[0]
-    predictions = write_predictions(tmp_path / "p", {video.name: (video.frames, 1.0 * video.labels)})
+    predictions = write_predictions(
+        tmp_path / "p", {video.name: (video.frames, 1.0 * video.labels)}, sources={video.name: video.source}
+    )
     for arguments in (
         ["--help"],
         ["check", frames_data],

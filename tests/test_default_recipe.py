@@ -9,7 +9,8 @@ from scipy.special import expit, logit
 import tercet
 from tercet import TercetError
 from tercet.methods.head_prior import refit_head
-from tercet.models.frame import FrameModel, frame_spec
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.pipeline import estimate
 from tercet.pipeline.recipe import load_recipe
 from tercet.predictions.thresholds import fit_thresholds

@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 from helpers import TINY, weights_of, write_labels
+from PIL import Image
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
@@ -20,6 +21,7 @@ from tercet.models.store import read_spec
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.linear_student import linear_student_ap
 from tercet.pipeline.run import read_run
+from tercet.pipeline.validation import Validation
 from tercet.training.loop import Trainer
 from tercet.vocabulary import CHOLEC, CHOLEC_PART_ORDER
 
@@ -76,8 +78,8 @@ def test_the_linear_student_is_ridge_regression(frames_data):
     inputs = Inputs(dataset.vocabulary, 1, (), tuple(dataset.videos[:2]), tuple(dataset.videos[2:4]))
     features, soft = random.normal(2, 3, (96, 7)), random.random((3, 48, 5))
     ridge = Ridge(0.1 * 48 * features[:48].var(axis=0).mean())
-    expected = [inputs.validation_ap(ridge.fit(features[:48], each).predict(features[48:])) for each in soft]
-    assert linear_student_ap(features, soft, inputs) == pytest.approx(expected)
+    expected = [Validation(inputs, 32).ap(ridge.fit(features[:48], each).predict(features[48:])) for each in soft]
+    assert linear_student_ap(features, soft, Validation(inputs, 32)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +153,8 @@ def test_importing_sd_swin(tmp_path, frames_data):
     torch.testing.assert_close(found[:, :100], theirs[:, :100].sigmoid(), atol=1e-4, rtol=0)
     clip = 106 + CHOLEC_PART_ORDER["verb"].index("clip")
     torch.testing.assert_close(found[0, ours.outputs.rows.index(("verb", "clip"))], theirs[0, clip].sigmoid())
+    stripes = np.tile(np.array([0, 0, 255, 0], np.uint8)[:, None], (896, 224, 3))
+    assert (model.prepare(Image.fromarray(stripes))[0] == 128).all()  # The middle two of each four, as OpenCV takes.
     assert model.card.vocabulary == CHOLEC and len(model.card.trained_on) == 36
     assert "cholec:68" in model.card.trained_on and "cholec:79" not in model.card.trained_on
 

@@ -1,7 +1,11 @@
+import itertools
 import json
 import subprocess
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -13,12 +17,13 @@ from rtsp import RtspServer
 
 import tercet
 from tercet import TercetError
-from tercet.inference.export import resize_as_pillow
+from tercet.inference.export import resize_in_graph
 from tercet.media.images import resize
 from tercet.media.sources import VideoFile
 from tercet.media.stream import Stream
 from tercet.media.video import decode, to_image
 
+OPEN = av.open
 CAUSAL = ["frame", "smoothed", "tcn", "decoder"]
 
 
@@ -99,7 +104,7 @@ def test_a_failed_connection_prints_no_password(models):
 @pytest.mark.parametrize("shape", [(480, 854), (434, 774), (20, 33), (32, 32)])
 def test_the_exported_resize_gives_pillows_pixels(shape):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
-    ours = resize_as_pillow(torch.from_numpy(pixels), 32)[0].permute(1, 2, 0).numpy()
+    ours = resize_in_graph(torch.from_numpy(pixels), 32)[0].permute(1, 2, 0).numpy()
     np.testing.assert_array_equal(ours, resize(Image.fromarray(pixels), 32))
 
 
@@ -117,3 +122,55 @@ def test_the_onnx_example_matches_pytorch(tmp_path, models, video, kind):
     np.testing.assert_allclose(
         found, tercet.load(models[kind], precision="fp32").predict(video).probabilities, atol=1e-3
     )
+
+
+def test_a_files_overlay_has_every_frame_however_slow_the_model(tmp_path, models):
+    source = write_video(tmp_path / "v.mp4", np.arange(50) / 25)
+    for _ in tercet.live(models["frame"], source, video=tmp_path / "overlay.mp4"):
+        time.sleep(0.5)
+    assert len(list(decode(tmp_path / "overlay.mp4"))) == 50
+
+
+def test_a_streams_overlay_says_when_it_lacks_frames(tmp_path, models, capsys):
+    with RtspServer() as server:
+        results = tercet.live(models["frame"], f"rtsp://127.0.0.1:{server.port}/x", video=tmp_path / "overlay.mp4")
+        for _ in itertools.islice(results, 3):
+            time.sleep(0.7)
+        results.close()
+    assert "fell behind" in capsys.readouterr().err
+
+
+class MacCamera:
+    """As FFmpeg's avfoundation behaves: one rate only, and "try again" between pictures."""
+
+    def __init__(self, path, options):
+        if options.get("framerate") != "25":
+            raise OSError(5, "Input/output error")
+        self.file = OPEN(str(path))
+        self.streams = self.file.streams
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.file.close()
+
+    def demux(self, stream):
+        if (packet := next(self.file.demux(stream))).size:
+            yield packet
+        raise BlockingIOError
+
+
+def test_cameras_on_macos_and_windows(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "v.mp4", np.arange(10) / 25)
+    monkeypatch.setattr(av, "open", lambda device, format, timeout, options=None: MacCamera(path, options or {}))
+    monkeypatch.setattr("tercet.media.stream.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("tercet.media.stream._TIMEOUT_S", 1)
+    with closing(Stream("0")) as stream:
+        captured = stream.next(0, 60)
+        while captured.number < 5:
+            captured = stream.next(np.nextafter(captured.time, 99), 60)
+    assert captured.connection == 0
+    monkeypatch.setattr("tercet.media.stream.sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(TercetError, match="camera:NAME"):
+        Stream("0")

@@ -4,11 +4,15 @@ import struct
 import av
 import numpy as np
 import pytest
+import torch
 from helpers import write_video
 from PIL import Image
 
 from tercet import TercetError
 from tercet.data.load import find_sources
+from tercet.inference.export import resize_in_graph
+from tercet.media.encode import video_writer
+from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, VideoFile
 from tercet.media.stream import printable
 from tercet.media.video import decode, to_image
@@ -154,3 +158,36 @@ def test_a_fingerprint_follows_content_and_not_name(tmp_path):
 )
 def test_no_password_is_printable(address):
     assert "secret" not in printable(address)
+
+
+@pytest.mark.parametrize(
+    ("size", "matrix", "tag"),
+    [((1280, 720), 709, 2), ((1280, 720), 709, 1), ((64, 48), 709, 1), ((64, 48), 601, 2), ((1280, 720), 601, 6)],
+)
+def test_colours_follow_the_tag_or_else_the_size(tmp_path, size, matrix, tag):
+    (red, green, blue), (of_red, of_blue) = (200, 60, 50), {709: (0.2126, 0.0722), 601: (0.299, 0.114)}[matrix]
+    luma = of_red * red + (1 - of_red - of_blue) * green + of_blue * blue
+    chroma = [128 + 112 / 255 * (level - luma) / (1 - share) for level, share in ((blue, of_blue), (red, of_red))]
+    planes = np.repeat(np.rint([16 + 219 / 255 * luma, *chroma]), np.prod(size) // 4 * np.array([4, 1, 1]))
+    with av.open(str(tmp_path / "v.mp4"), "w") as file:
+        stream = file.add_stream("libx264", rate=1, options={"crf": "1", "preset": "ultrafast"})
+        stream.width, stream.height, stream.codec_context.colorspace = *size, tag
+        frame = av.VideoFrame.from_ndarray(planes.astype(np.uint8).reshape(-1, size[0]), format="yuv420p")
+        file.mux([*stream.encode(frame), *stream.encode()])
+    ((_, image),) = VideoFile(tmp_path / "v.mp4").read(1, lambda image: image)
+    assert image.getpixel((9, 9)) == pytest.approx((red, green, blue), abs=3)
+    with video_writer(tmp_path / "copy.mp4", 1) as write:
+        write(image, 0)
+    (shown,) = decode(tmp_path / "copy.mp4")
+    assert shown.frame.colorspace == 1 and to_image(shown.frame).getpixel((9, 9)) == pytest.approx((200, 60, 50), abs=5)
+
+
+@pytest.mark.parametrize("shape", [(48, 85), (9, 7)])
+def test_the_plain_resize_blends_the_four_nearest_pixels(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    literal = torch.nn.functional.interpolate(torch.tensor(pixels).permute(2, 0, 1)[None].double(), 16, mode="bilinear")
+    for ours in (
+        resize(Image.fromarray(pixels), 16, False),
+        resize_in_graph(torch.tensor(pixels), 16, False)[0].permute(1, 2, 0),
+    ):
+        np.testing.assert_allclose(ours, literal[0].permute(1, 2, 0), atol=0.501)

@@ -16,7 +16,8 @@ import tercet
 from tercet import Jobs, TercetError
 from tercet.inference.runtime import Runtime
 from tercet.methods.plain import Plain
-from tercet.models.frame import FrameModel, frame_spec
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.models.store import read_weights
 from tercet.predictions.folder import Predictions
 from tercet.training.batches import shuffled_rows
@@ -180,3 +181,12 @@ def test_swins_fused_attention_on_a_gpu_matches_the_cpu():
         results.append((logits.cpu(), gradient.cpu()))
     assert attention.fused_attn
     torch.testing.assert_close(*results, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.gpu
+def test_an_ensembles_cuda_graphs_keep_their_outputs(tmp_path, models):
+    joined = tercet.ensemble([models["decoder"], models["tcn"], models["smoothed"]], tmp_path / "joined")
+    sessions = [tercet.Session(tercet.load(joined, precision="fp32", compile=each)) for each in (True, False)]
+    for level in range(60, 200, 20):
+        image = np.full((90, 160, 3), level, np.uint8)
+        np.testing.assert_allclose(*(session.step(image).probabilities for session in sessions), atol=1e-3)

@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import TINY, command, write_video
+from helpers import TINY, command, videos_in, write_video
 
 import tercet
 from tercet import TercetError
@@ -116,16 +116,16 @@ def test_an_ensemble_is_the_mean_of_models_of_different_sizes(tmp_path, models, 
     assert (
         [m.frame.image_size for m in spec.members] == [32, 32, 48]
         and not spec.card.causal
-        and len(spec.card.trained_on) == 3
+        and videos_in(spec.card.trained_on) == 3
     )
 
 
 def test_a_damaged_or_later_model_gives_a_message(tmp_path, models):
     model = shutil.copytree(models["frame"], tmp_path / "model")
     (model / "weights.safetensors").write_bytes(b"cut short")
-    with pytest.raises(TercetError, match="cannot read the weights"):
+    with pytest.raises(TercetError, match="do not match its id"):
         tercet.load(model)
-    (model / "model.json").write_text((model / "model.json").read_text().replace('"version": 2', '"version": 3'))
+    (model / "model.json").write_text((model / "model.json").read_text().replace('"version": 3', '"version": 4'))
     with pytest.raises(TercetError, match="Upgrade Tercet"):
         tercet.load(model)
 

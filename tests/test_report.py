@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from helpers import TINY, write_labels, write_predictions, write_video
+from helpers import TINY, write_frames_dataset, write_labels, write_operation, write_predictions, write_video
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -55,7 +55,7 @@ def test_a_click_on_a_segment_seeks_a_real_video(tmp_path, real, browser):
     page_file = tercet.report(
         write_predictions(tmp_path / "p", {video.stem: scores()}, sources={video.stem: video}), tmp_path / "r"
     )
-    assert not list(tmp_path.glob("r/*.mp4"))
+    assert "data/videos" not in page_file.read_text()
     with opened(browser, page_file) as page:
         page.get_by_role("button", name="hook/cut/duct, 0:00:12").click()
         seeks_to(page, 12)
@@ -109,7 +109,7 @@ def test_excluded_spans_appear_in_no_picture(tmp_path, models):
     tercet.predict(models["frame"], video, tmp_path / "p")
     (exclude := tmp_path / "exclude.csv").write_text("video,start,end\nv,3,8\n")
     options = {"model": models["frame"], "threshold": 1e-6}
-    tercet.report(tmp_path / "p", tmp_path / "r", copy=True, **options)
+    tercet.report(tmp_path / "p", tmp_path / "r", **options)
     page = tercet.report(tmp_path / "p", tmp_path / "r", exclude=exclude, **options)
     assert "in/v.mp4" not in page.read_text()
     assert max(shown.frame.to_ndarray(format="rgb24").mean() for shown in decode(tmp_path / "r/video.mp4")) < 70
@@ -135,3 +135,24 @@ def test_a_runs_report(tmp_path, frames_data, browser):
         seconds = float(mistake.get_attribute("href").split("=")[1])
         mistake.click()
         seeks_to(page, seconds)
+
+
+def test_the_page_marks_what_is_hidden_and_shows_no_action_there(tmp_path, browser):
+    video = write_operation(tmp_path / "in/v.mp4", 30, outside=range(14, 17))
+    predictions = write_predictions(tmp_path / "p", {"v": scores()}, sources={"v": video})
+    with opened(browser, tercet.report(predictions, tmp_path / "r")) as page:
+        expect(page.locator(".left-out")).to_have_count(1)
+        page.get_by_role("button", name="0:00:12 to 0:00:18: outside the body").click()
+        seeks_to(page, 12)
+        expect(page.locator("#top li")).to_have_count(0)
+        expect(page.locator("#top-note")).to_contain_text("outside the body")
+
+
+def test_a_runs_report_scores_todays_labels_and_names_both_means(tmp_path):
+    data = write_frames_dataset(tmp_path / "data", videos=2, length=8)
+    run = tercet.train(data, tmp_path / "run", split="2-fold", set=TINY)
+    text = tercet.report(run.folder, tmp_path / "r").read_text()
+    assert "Mean ± deviation over folds" in text and "All test videos together" in text and "have changed" not in text
+    write_labels(data, "case0", tercet.load_dataset(data)["case0"].frames, np.ones((8, 5)))
+    text = tercet.report(run.folder, tmp_path / "r").read_text()
+    assert "labels have changed" in text and '<td class="number">100.0</td>' * 6 in text

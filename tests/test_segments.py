@@ -82,11 +82,12 @@ def test_find_uses_the_models_thresholds(archive):
         tercet.find("hook/cutt/duct", archive)
 
 
-def test_a_clip_holds_its_segment_with_excluded_spans_black(tmp_path, archive):
+def test_clips_hold_their_segments_and_nothing_excluded(tmp_path, archive):
     (exclude := tmp_path / "out.csv").write_text("video;start;end\n=A.mp4;0:00:04;5\n")
-    (found,) = tercet.find("hook/*", archive / "=a.csv", clips=tmp_path / "clips", exclude=exclude)
-    levels = [level for _, level in VideoFile(tmp_path / found.clip).read(10, np.mean)]
-    assert levels == pytest.approx(np.repeat([70, 90, 0, 130, 150], 10), abs=5)
+    found = tercet.find("hook/*", archive / "=a.csv", clips=tmp_path / "clips", exclude=exclude)
+    assert [(each.start, each.end) for each in found] == [(2, 4), (5, 7)]
+    levels = [level for each in found for _, level in VideoFile(tmp_path / each.clip).read(10, np.mean)]
+    assert levels == pytest.approx(np.repeat([70, 90, 130, 150], 10), abs=5)
     exclude.write_text("video,start,end\nc,4,5\n")
     with pytest.raises(TercetError, match="row 2: no video 'c'"):
         tercet.find("hook/*", archive, clips=tmp_path / "more", exclude=exclude)

@@ -1,10 +1,11 @@
 """Files that a released Tercet wrote, kept in `stored/`, must open whole in this one.
 
-Each run there is of three members (composed, with a TCN, with a decoder) on `write_frames_dataset(videos=3, length=8)`.
+Each run there is an ensemble of frame and temporal models on `write_frames_dataset(videos=3, length=8)`.
 Weights are too large to keep, so `shapes.json` lists them, `with_weights` draws them, and `expected.csv` has what that
 release predicted with them.
 """
 
+import hashlib
 import json
 import shutil
 import zlib
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import write_frames_dataset
+from helpers import weights_of, write_frames_dataset
 
 import tercet
 from tercet.models.spec import ModelSpec
@@ -30,6 +31,12 @@ def with_weights(model, shapes):
         is_scale = len(shape) == 1 and name.endswith(("weight", "running_var"))
         weights[name] = np.asarray(1 + drawn if is_scale else drawn, np.float32)
     safetensors.numpy.save_file(weights, model / "weights.safetensors")
+    # The id that those releases would have given these weights.
+    content = json.loads((model / "model.json").read_text())
+    content["card"]["id"] = ""
+    hashed = json.dumps(content, sort_keys=True).encode() + (model / "weights.safetensors").read_bytes()
+    content["card"]["id"] = hashlib.sha256(hashed).hexdigest()[:24]
+    (model / "model.json").write_text(json.dumps(content))
     return model
 
 
@@ -65,3 +72,21 @@ def test_saving_a_stored_model_again_keeps_its_id(stored):
 def test_a_stored_run_opens_in_a_report(stored):
     page = tercet.report("run", "report", labels="data").read_text()
     assert "curves-frame.png" in page and "curves-temporal.png" in page
+
+
+def test_a_stored_fingerprint_still_tells_a_training_video(stored):
+    model = with_weights(stored / "run/model", json.loads((stored / "shapes.json").read_text()))
+    tercet.predict(model, "data/videos/case0", "p")
+    with pytest.raises(tercet.TercetError, match="trained on case0"):
+        tercet.evaluate("p", "data")
+
+
+def test_a_stored_run_that_is_finished_is_not_trained_again(stored, capsys):
+    model = with_weights(stored / "run/model", json.loads((stored / "shapes.json").read_text()))
+    before, recipe = weights_of(model), json.loads((stored / "run/run.json").read_text())["recipe"]
+    (stored / "recipe.yaml").write_text(json.dumps(recipe))
+    (stored / "split.yaml").write_text("{train: [case0], validation: [case1], test: [case2]}")
+    for _ in range(2):
+        run = tercet.train("data", "run", recipe="recipe.yaml", split="split.yaml")
+        assert weights_of(run.model) == before and run.evaluations[1].videos == ["case2"]
+        assert "frame model: starting" not in (said := capsys.readouterr().err) and "Keeping the model" in said

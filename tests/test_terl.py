@@ -11,7 +11,8 @@ from tercet.inference.runtime import Runtime
 from tercet.methods import bank
 from tercet.methods.losses import asymmetric, summed_bce
 from tercet.methods.terl import Terl, TerlSettings
-from tercet.models.frame import FrameModel, frame_spec
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.training.augment import Augment, augment
 from tercet.training.batches import FrameBatch
 from tercet.vocabulary import Vocabulary

@@ -1,18 +1,21 @@
 import datetime
 import json
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import openpyxl
 import pytest
-from helpers import write_video
+from helpers import TINY, write_predictions, write_video
 
 import tercet
 from tercet import TercetError
 from tercet.data.splits import make_folds
 from tercet.media.images import read_image
+from tercet.models.store import read_spec
 from tercet.predictions.segments import labelled_segments
 from tercet.tables import csv_text
+from tercet.vocabulary import Vocabulary
 
 CLEAN = """video,start,end,instrument,verb,target
 a,1,3,grasper,retract,liver
@@ -94,12 +97,12 @@ def test_intervals_against_a_literal_reading(root, seed):
 def test_check_names_each_problem_with_its_row(root):
     shutil.copy(root / "videos/a.mp4", root / "videos/again.mp4")
     write_video(root / "videos/silent.mp4", [0])
-    rows = "a,5,4,hook,cut,duct\nb,2,30,hook,cut,gall bladder\nagain,1,2,hook,cut,gallbladder\nb,1:30,2,hook,cut,duct\n"
+    rows = "a,5,4,hook,cut,duct\nb,2,30,hook,cut,galbladder\nagain,1,2,hook,cut,gallbladder\nb,1:30,2,hook,cut,duct\n"
     found = problems(root, CLEAN + rows + "c,1,2,hook,cut,duct\n")
     for part in (
         "row 5: is reversed",
         "row 6: runs to 30 s, past the end",
-        "'gall bladder' (row 6) and 'gallbladder' (row 7)",
+        "'galbladder' (row 6) and 'gallbladder' (row 7)",
         "a (row 2) and again (row 7) are the same video",
         "row 8: '1:30' could be minutes:seconds or hours:minutes",
         "row 9: videos/ has no 'c'",
@@ -192,3 +195,72 @@ def test_label_studio_counts_from_one_at_its_own_rate(root):
         labelled(root)
     (root / "label-studio.yaml").write_text("frameRate: 24\n")
     assert labelled(root) == EXPECTED
+
+
+@pytest.mark.parametrize("spelling", ["cystic_duct", "Cystic-Duct", "cysticduct"])
+def test_case_spaces_hyphens_and_underscores_make_no_other_class(root, spelling):
+    text = f"video,start,end,verb,target\na,0,2,clip,cystic duct\nb,0,2,clip,{spelling}\nb,3,4,null verb,\n"
+    assert {name for *_, name in labelled(root, text)} == {"clip/cystic duct", "null_verb/null_target"}
+    theirs = Vocabulary.of([("clip", spelling.lower()), ("null_verb", "null_target")], ("verb", "target"))
+    video = tercet.load_dataset(root)["b"]
+    predictions = write_predictions(root / "p", {"b": (video.frames, 0.9 * video.labels)}, theirs, {"b": video.source})
+    assert tercet.evaluate(predictions, root).mean_ap["ivt"] == 100
+    assert len(tercet.find("clip/Cystic Duct", predictions)) == 1
+
+
+def test_a_model_with_one_class_under_two_spellings_is_scored_by_the_higher(tmp_path):
+    (tmp_path / "labels.csv").write_text("video,start,end,target\nv,0,2,cystic duct\nv,3,4,liver\n")
+    theirs = Vocabulary.of([("cystic duct",), ("cystic_duct",), ("liver",)], ("target",))
+    predictions = write_predictions(tmp_path / "p", {"v": (range(4), np.eye(4, 3, dtype=float)[[0, 1, 3, 2]])}, theirs)
+    assert tercet.evaluate(predictions, tmp_path).mean_ap["ivt"] == 100
+
+
+def test_a_phase_column_gives_phases_and_asking_for_none_is_refused(root):
+    labelled(root, "video,start,end,verb,Phase\na,0,3,cut,Early on\na,2,5,cut,late\nb,0,2,cut,early_on\n")
+    dataset = tercet.load_dataset(root)
+    assert dataset.phases == ("early on", "late") and dataset["a"].phases.tolist() == [0, 0, -1, 1, 1, -1, -1, -1]
+    model = tercet.train(root, root.with_name(f"{root.name}-run"), set=TINY | {"phase": True}).model
+    assert read_spec(model).members[0].frame.phases == dataset.phases
+    labelled(root, CLEAN)
+    with pytest.raises(TercetError, match="needs phase labels"):
+        tercet.train(root, root.with_name(f"{root.name}-other"), set=TINY | {"phase": True})
+
+
+def perfect(root, folder):
+    dataset = tercet.load_dataset(root)
+    tables = {video.name: (video.frames, 1.0 * video.labels) for video in dataset.videos}
+    return write_predictions(folder, tables, dataset.vocabulary, {v.name: v.source for v in dataset.videos if v.source})
+
+
+def test_evaluate_refuses_a_misspelt_video_and_a_long_silence(root):
+    labelled(root, CLEAN)
+    predictions = perfect(root, root / "p")
+    labelled(root, CLEAN + "bb,3,5,hook,cut,duct\n")
+    with pytest.raises(TercetError, match="videos/ has no 'bb'"):
+        tercet.evaluate(predictions, root)
+    write_video(root / "videos/a.mp4", np.arange(400), rate=1)
+    labelled(root, CLEAN)
+    predictions = perfect(root, root / "q")
+    with pytest.raises(TercetError, match="a has no row from"):
+        tercet.evaluate(predictions, root)
+    assert tercet.evaluate(predictions / "b.csv", root).videos == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_slip"),
+    [("cse01", True), ("case1", True), ("Case 01", True), ("case03", False), ("case01b", False), ("ward01", False)],
+)
+def test_without_videos_a_slip_in_a_name_is_told_from_another_video(tmp_path, name, is_slip):
+    rows = "video,start,end,verb\ncase01,0,2,cut\ncase01,3,5,clip\ncase02,0,2,cut\n"
+    labelled(tmp_path, rows)
+    predictions = perfect(tmp_path, tmp_path / "p")
+    labelled(tmp_path, rows + f"{name},1,2,clip\n")
+    with pytest.raises(TercetError, match="slip for 'case01'") if is_slip else nullcontext():
+        assert tercet.evaluate(predictions, tmp_path).not_scored == [name]
+
+
+@pytest.mark.parametrize("last", ["", 'b,3,4,cut,"again\n'])
+def test_an_unclosed_quote_loses_no_row(root, last):
+    with pytest.raises(TercetError, match="row 2: opens a quote"):
+        labelled(root, f'video,start,end,verb,note\na,0,1,cut,"face\nb,1,2,cut,\n{last}')
+    assert len(labelled(root, 'video,start,end,verb,note\na,0,1,cut,"two\nlines, closed"\nb,1,2,cut,\n')) == 2

@@ -9,13 +9,14 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import SMALL, TINY, command, weights_of, write_frames_dataset, write_labels
+from helpers import SMALL, TINY, command, videos_in, weights_of, write_frames_dataset, write_labels
 from torch.testing import assert_close
 
 import tercet
 from tercet import TercetError
 from tercet.inference.runtime import Runtime
-from tercet.models.frame import FrameModel, frame_spec
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.models.store import load_network, read_spec, read_weights
 from tercet.pipeline.run import read_run
 from tercet.training.augment import Augment, augment
@@ -107,7 +108,7 @@ def test_without_a_split_selection_comes_first_and_the_model_trains_on_everythin
     curve = [row["validation_ap"] for row in stages[0]["result"]["history"]]
     assert curve[len(stages[1]["result"]["history"]) - 1] == max(curve)
     card = read_spec(run.model).card
-    assert len(card.trained_on) == 6 and len(card.thresholds) == len(SMALL)
+    assert videos_in(card.trained_on) == 6 and len(card.thresholds) == len(SMALL)
     assert "case" not in (run.model / "model.json").read_text()
 
 
@@ -167,7 +168,7 @@ def test_fine_tuning_keeps_shared_rows_and_inherits_what_was_seen(tmp_path, mode
     for row in shared:
         assert_close(*(model.head.weight[model.outputs.rows.index(row)] for model in (ours, parent)))
     assert_close(ours.backbone.conv1[0].weight, parent.backbone.conv1[0].weight)
-    assert len(tuned.spec.card.trained_on) == 6 + 3
+    assert videos_in(tuned.spec.card.trained_on) == 6 + 3
     with pytest.raises(TercetError, match="has seen the test videos"):
         tercet.train(video_data, tmp_path / "leak", split="3-fold", set=changes)
 
@@ -221,23 +222,12 @@ def test_the_papers_schedules():
     assert [OptimizerSettings(end=0.1).factor(done) for done in (0, 0.5, 1)] == pytest.approx([1, 0.55, 0.1])
 
 
-@pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "bf16"), *(pytest.param("cuda", each, marks=pytest.mark.gpu) for each in ("bf16", "fp16"))],
-)
-@pytest.mark.parametrize("recipe", ["terl-t", "tod-base"])
-def test_lower_precision_trains_and_predicts_close_to_fp32(tmp_path, video_data, recipe, device, precision):
-    changes = TINY | {"device": device, "precision": precision, "temporal.epochs": 1, "temporal.layers": 2}
-    model = tercet.train(video_data, tmp_path, recipe=recipe, set=changes).model
-    video = video_data / "videos/synthetic-01.mp4"
-    low, full = (
-        tercet.load(model, device=device, precision=p).predict(video).probabilities for p in (precision, "fp32")
-    )
-    assert 0 < np.abs(low - full).max() < 0.05
-
-
 def test_the_command_prints_its_plan_and_a_table_of_folds(tmp_path, frames_data):
     options = [word for key, value in TINY.items() for word in ("--set", f"{key}={json.dumps(value)}")]
     done = command("train", frames_data, "--out", tmp_path, "--split", "3-fold", "--fold", "all", *options)
     assert "6 stages and 6 epochs" in done.stderr
     assert "Fold 3" in done.stdout and "Mean ± deviation" in done.stdout and "official protocol" in done.stdout
+    evaluated = command("evaluate", tmp_path, "--labels", frames_data).stdout
+    for mean in ("Mean ± deviation over folds", "All test videos together"):
+        rows = [next(line for line in text.splitlines() if line.startswith(mean)) for text in (done.stdout, evaluated)]
+        assert rows[0].split() == rows[1].split()

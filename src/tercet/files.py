@@ -68,40 +68,40 @@ def child(folder: Path, *names: str) -> Path | None:
     return next((entries[name.casefold()] for name in names if name.casefold() in entries), None)
 
 
-def require_empty(folder: Path) -> None:
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        raise TercetError(f"{folder}: already exists and is not empty. Choose another folder, or delete it.")
-
-
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
+def partial_path(folder: Path, suffix: str = "") -> Path:
+    """A new, hidden name for something that is not yet whole."""
+    return folder / f"{_PARTIAL}{uuid.uuid4().hex[:12]}{suffix}"
+
+
+def partials_in(folder: Path) -> list[Path]:
+    return list(folder.glob(f"{_PARTIAL}{'[0-9a-f]' * 12}*"))
+
+
 def remove_partial(folder: Path) -> None:
     """Delete what killed writers left behind. The caller holds the folder's lock."""
-    for leftover in folder.glob(f"{_PARTIAL}*"):
+    for leftover in partials_in(folder):
         remove(leftover)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at. It takes the place of `path` only if the block succeeds."""
-    path = path.resolve()
+    """Yield a path to write a file at. It takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
+    partial = partial_path(path.parent, path.suffix)
     try:
         yield partial
-        if partial.is_dir():
-            remove(path)
-        else:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
-        remove(partial)
+        partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

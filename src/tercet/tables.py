@@ -7,6 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ _SEPARATORS = ";\t|,"
 _HEADER_WITHIN_ROWS = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _NUMBER_FIRST = re.compile(r'\s*"?\s*[-+]?\d[\d.]*(e[-+]?\d+)?\s*"?\s*([;\t|,]|\s[-+.\d])', re.IGNORECASE)
+_END = "\N{SYMBOL FOR END OF TEXT}"
+_SWALLOWED = re.compile(rf"\n(.*[;\t|,] *\d[\d:.]* *[;\t|,] *\d|{_END})")
+"""In a cell: a line that has a start and an end, or the end of the file."""
 _COLUMN_SYNONYMS = {"video_name": "video", "video_id": "video", "patient_id": "patient"}
 
 Row = tuple[int, dict[str, str]]
@@ -41,25 +45,36 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return buffer.getvalue()
 
 
-def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    """Read the non-empty rows under the first row that names all the required columns."""
-    readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _separated(path)
+def read_table(path: Path, required: Sequence[str], *, strict: bool = False) -> list[Row]:
+    """Read the non-empty rows under the first row that names all the required columns.
+
+    `strict` is for a table in which a missed row does harm. Every sheet with any text must then have those columns,
+    and a time cell that shows no seconds is read as it shows.
+    """
+    is_workbook = path.suffix.lower() == ".xlsx"
+    readings = _sheets(path, strict) if is_workbook else _separated(path)
     nearest: set[str] = set()
     tables = []
-    for rows in readings:
+    for sheet, rows in readings:
         for index, cells in enumerate(rows[:_HEADER_WITHIN_ROWS]):
             header = [_column_name(cell) for cell in cells]
             if set(required) <= set(header):
                 tables.append(_under_header(path, header, rows, index))
                 break
             nearest = max(nearest, set(header) - {""}, key=lambda names: (len(names & set(required)), len(names)))
+        else:
+            if strict and is_workbook and any(map(any, rows)):
+                raise TercetError(
+                    f"{path}: the sheet '{sheet}' has no header row with the columns {listing(required)}, so its rows "
+                    "would be missed. Put all the rows on one sheet, and delete the others."
+                )
     if not tables:
         raise TercetError(
             f"{path}: expected a header row with the columns {listing(required)}; "
             f"found {listing(sorted(nearest)) or 'no text'}. Name the columns in a row above the data."
         )
     filled = [table for table in tables if table]
-    if len(filled) > 1 and path.suffix.lower() == ".xlsx":
+    if len(filled) > 1 and is_workbook:
         raise TercetError(f"{path}: {len(filled)} sheets have these columns. Put all the rows on one sheet.")
     return filled[0] if filled else []
 
@@ -76,6 +91,8 @@ def _under_header(path: Path, header: list[str], rows: list[list[str]], index: i
         raise TercetError(f"{path}, row {index + 1}: a column is named twice ({listing(named)}). Keep one of each.")
     table = []
     for number, raw in enumerate(rows[index + 1 :], start=index + 2):
+        if path.suffix.lower() != ".xlsx" and any(map(_SWALLOWED.search, raw)):
+            raise TercetError(f"{path}, row {number}: opens a quote that takes in the rows below. Close or remove it.")
         cells = [" ".join(cell.split()) for cell in raw]
         if not any(cells) or (cells[0].lower() == header[0] and [_column_name(cell) for cell in cells] == header):
             continue
@@ -89,17 +106,18 @@ def _under_header(path: Path, header: list[str], rows: list[list[str]], index: i
     return table
 
 
-def _separated(path: Path) -> Iterator[list[list[str]]]:
+def _separated(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
     """The file's rows under each separator that it could be using."""
     text = read_text(path)
     for separator in [each for each in _SEPARATORS if each in text] or [","]:
         try:
-            yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+            rows = list(csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True))
+            yield separator, rows[:-1] if rows[-1] == [_END] else rows
         except csv.Error as error:
             raise TercetError(f"{path}: not a readable table ({error}). Look for an unclosed quote.") from None
 
 
-def _sheets(path: Path) -> Iterator[list[list[str]]]:
+def _sheets(path: Path, as_shown: bool) -> Iterator[tuple[str, list[list[str]]]]:
     import openpyxl
 
     try:
@@ -108,10 +126,13 @@ def _sheets(path: Path) -> Iterator[list[list[str]]]:
         raise TercetError(f"{path}: not an Excel workbook. Save it again as .xlsx or as CSV.") from None
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # Some programs write a wrong size, which would cut rows off.
-        yield [[_cell_text(value) for value in row] for row in sheet.iter_rows(values_only=True)]
+        yield sheet.title, [[_cell_text(cell, as_shown) for cell in row] for row in sheet.iter_rows()]
 
 
-def _cell_text(value: object) -> str:
+def _cell_text(cell: Any, as_shown: bool) -> str:
+    value = cell.value
+    if as_shown and isinstance(value, datetime.time) and "s" not in cell.number_format.lower():
+        return f"{value.hour}:{value.minute:02}"  # Typed as 0:30, which Excel takes for half an hour.
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(value.total_seconds(), 60)
         return f"{int(minutes // 60)}:{int(minutes % 60):02}:{seconds:09.6f}"

@@ -1,5 +1,7 @@
 """Class names, and how a triplet maps to its parts."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,6 +21,23 @@ HEAD_SHARE = 0.11
 def null_name(part: str) -> str:
     """What stands in a triplet for a part that is absent, such as the target of an idle instrument."""
     return f"null_{part}"
+
+
+def class_key(name: str) -> str:
+    """The same for names that differ only in letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_\u2010-\u2015-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+class Spelling:
+    """Gives each name one spelling: that of the first triplet that it came in."""
+
+    def __init__(self, triplets: Iterable[Sequence[str]] = ()) -> None:
+        self._first: dict[tuple[int, str], str] = {}
+        for triplet in triplets:
+            self(triplet)
+
+    def __call__(self, triplet: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self._first.setdefault((place, class_key(name)), name) for place, name in enumerate(triplet))
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,11 @@ class Vocabulary:
         return tuple("/".join(triplet) for triplet in self.triplets)
 
     @cached_property
+    def keys(self) -> tuple[str, ...]:
+        """What classes are matched by, between a model and labels or between two models."""
+        return tuple(map(class_key, self.names))
+
+    @cached_property
     def components(self) -> dict[str, Component]:
         """Those of i, v, t, iv, it and ivt that these parts allow. `ivt` is always the whole class."""
         initials = [part[0] for part in self.parts]
@@ -80,7 +104,8 @@ class Vocabulary:
     @cached_property
     def is_null(self) -> np.ndarray:
         """Which triplets stand for an instrument that is in view and does nothing."""
-        return np.array([null_name("verb") in triplet and null_name("target") in triplet for triplet in self.triplets])
+        nulls = {class_key(null_name("verb")), class_key(null_name("target"))}
+        return np.array([nulls <= set(key.split("/")) for key in self.keys])
 
     def to_json(self) -> dict[str, object]:
         return {"parts": list(self.parts), "triplets": [list(triplet) for triplet in self.triplets]}

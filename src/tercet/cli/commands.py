@@ -34,7 +34,11 @@ AllowSeen = Annotated[bool, Option("--allow-seen", help="Score videos that the m
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16, fp16, or int8 on a CPU.")]
 Compile = Annotated[bool | None, Option(help="Compile the model. By default, only where that repays its time.")]
-Exclude = Annotated[Path | None, Option(help="A table of spans (video, start, end) whose pictures are left out.")]
+Exclude = Annotated[Path | None, Option(help="A table of spans (video, start, end) to hide: no pictures, no actions.")]
+Show = Annotated[
+    Path | None, Option("--show", help="A table of spans (video, start, end) that are inside the body after all.")
+]
+HideOutside = Annotated[bool, Option(help="Hide footage that looks as if it is from outside the body.")]
 Threshold = Annotated[float | None, Option(help="One threshold for all classes, in place of the model's own.")]
 JobCount = Annotated[int | None, Option(help="How many tasks run side by side. By default, one for each GPU.")]
 Devices = Annotated[int, Option(help="How many devices train each frame model together.")]
@@ -54,11 +58,11 @@ def _print_json(content: Any) -> None:
 
 
 @app.command()
-def demo(out: Out = Path("tercet-demo")) -> None:
+def demo(out: Out = Path("tercet-demo"), precision: Precision = "auto") -> None:
     """Train, predict, score and report on a small synthetic dataset. Needs no network."""
     from tercet.cli import show
 
-    show.demo(tercet.demo(out))
+    show.demo(tercet.demo(out, precision=precision))
 
 
 @app.command()
@@ -196,13 +200,28 @@ def report(
     labels: Annotated[Path | None, Option(help="A dataset, to show its true labels.")] = None,
     model: Annotated[Path | None, Option(help="A model, to show key frames with activation maps.")] = None,
     exclude: Exclude = None,
+    shown: Show = None,
+    hide_outside: HideOutside = True,
     threshold: Threshold = None,
-    copy: Annotated[bool, Option("--copy", help="Copy the videos in, so that the report can be moved.")] = False,
+    copy: Annotated[
+        bool, Option("--copy/--link", help="Copy the pictures in, or link to the videos, with their paths and sound.")
+    ] = True,
+    device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Write pages that open from disk, with each video's segments as CSV and WebVTT."""
     print(
         tercet.report(
-            predictions, out, source=source, labels=labels, model=model, exclude=exclude, threshold=threshold, copy=copy
+            predictions,
+            out,
+            source=source,
+            labels=labels,
+            model=tercet.load(model, device=device, precision=precision) if model else None,
+            exclude=exclude,
+            show=shown,
+            hide_outside=hide_outside,
+            threshold=threshold,
+            copy=copy,
         )
     )
 
@@ -214,13 +233,24 @@ def find(
     clips: Annotated[Path | None, Option(help="Also cut each segment out, into this folder.")] = None,
     source: Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")] = None,
     exclude: Exclude = None,
+    shown: Show = None,
+    hide_outside: HideOutside = True,
     threshold: Threshold = None,
     as_json: Json = False,
 ) -> None:
     """List every matching segment, as CSV."""
     from tercet.predictions.segments import segments_csv
 
-    found = tercet.find(pattern, predictions, clips=clips, source=source, exclude=exclude, threshold=threshold)
+    found = tercet.find(
+        pattern,
+        predictions,
+        clips=clips,
+        source=source,
+        exclude=exclude,
+        show=shown,
+        hide_outside=hide_outside,
+        threshold=threshold,
+    )
     if as_json:
         _print_json([vars(segment) for segment in found])
     else:
@@ -234,6 +264,9 @@ def live(
     video: Annotated[Path | None, Option(help="Also write this MP4 file, with the actions drawn on it.")] = None,
     fps: Annotated[float | None, Option(help="Frames a second to score: a multiple of the model's rate.")] = None,
     seconds: Annotated[float | None, Option(help="Stop after this long.")] = None,
+    exclude: Exclude = None,
+    shown: Show = None,
+    hide_outside: HideOutside = True,
     device: Device = "auto",
     precision: Precision = "auto",
     compile: Compile = None,
@@ -244,10 +277,10 @@ def live(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the video is finished properly.
     loaded = tercet.load(model, device=device, precision=precision, compile=compile)
-    with (
-        suppress(KeyboardInterrupt),
-        closing(tercet.live(loaded, source, video=video, fps=fps, seconds=seconds)) as results,
-    ):
+    results = tercet.live(
+        loaded, source, video=video, fps=fps, seconds=seconds, exclude=exclude, show=shown, hide_outside=hide_outside
+    )
+    with suppress(KeyboardInterrupt), closing(results):
         for result in results:
             print(json.dumps(result.to_json()), flush=True)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from tercet.console import say
-from tercet.data.cache import CacheEntry, cache_root
+from tercet.data.cache import CacheEntry
 from tercet.errors import counted, listing
 from tercet.evaluation import layout
 from tercet.evaluation.compare import Comparison
@@ -14,6 +14,7 @@ from tercet.evaluation.evaluate import Evaluation
 from tercet.evaluation.layout import HEADINGS, Rows, figure, figures
 from tercet.evaluation.protocols import PROTOCOLS
 from tercet.pipeline import catalogue
+from tercet.user_cache import cache_root
 from tercet.vocabulary import COMPONENTS
 
 if TYPE_CHECKING:
@@ -60,10 +61,13 @@ def evaluation(result: Evaluation, *, brief: bool = False) -> None:
     print(_scope(result))
     if not brief:
         _evaluation_details(result)
-    rows = [["", *HEADINGS], ["AP (%)", *figures(result.mean_ap)]]
+    folds = result.over_folds
+    rows = [["AP (%)" if folds else "", *HEADINGS], [layout.TOGETHER if folds else "AP (%)", *figures(result.mean_ap)]]
     if bounds := result.intervals:
         rows.append(["95% interval", *("{:.1f}–{:.1f}".format(*bounds[k]) if k in bounds else "–" for k in COMPONENTS)])
-    table(rows)
+    table(rows + ([[layout.OVER_FOLDS, *figures(folds.mean_ap, folds.deviation)]] if folds else []))
+    if folds:
+        print(layout.TWO_MEANS)
     print(
         f"Chance is {result.chance:.1f} for IVT. "
         + ", ".join(f"Top-{k} {v:.1f}" for k, v in result.top_k.items())
@@ -119,11 +123,11 @@ def comparison(result: Comparison, style: str) -> None:
 
 def run(result: "Run") -> None:
     if result.evaluations:
-        rows = [[f"Fold {number}", *figures(each.mean_ap)] for number, each in result.evaluations.items()]
-        if len(rows) > 1:
-            summary = result.summary()
-            rows.append(["Mean ± deviation", *(figure(*summary.get(key, (None, None))) for key in COMPONENTS)])
+        folds = {number: each.mean_ap for number, each in result.evaluations.items()}
+        rows = layout.folds_rows(folds, result.together.mean_ap if result.together else None)
         table([["Test AP (%), official protocol", *HEADINGS], *rows])
+        if result.together:
+            print(layout.TWO_MEANS)
     for model in result.models.values():
         print(f"Model: {model}")
 

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from filelock import FileLock
 
 from tercet.console import progress
@@ -18,22 +17,14 @@ from tercet.data.dataset import Video
 from tercet.errors import TercetError
 from tercet.files import atomic, digest, read_json, remove, remove_partial, write_json
 from tercet.media.images import resize
+from tercet.media.survey import SURVEYS
+from tercet.user_cache import cache_root, private_folder
 
 _VERSION = 1
+_DECODING = 2
+"""Goes up when the same file gives other pixels than it did, so that they are decoded again."""
 _PIXELS = "frames.u8"
 _ENTRY = "entry.json"
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("TERCET_CACHE") or platformdirs.user_cache_dir("tercet"))
-
-
-def private_folder(name: str) -> Path:
-    """A folder of the cache that only its owner can enter: it may hold patients' images."""
-    folder = cache_root() / name
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
-    return folder
 
 
 @dataclass(frozen=True)
@@ -87,7 +78,7 @@ def _cache_video(video: Video, fps: float, size: int, advance: Callable[[int], N
     folder.mkdir(mode=0o700, exist_ok=True)
     pixels, needed = folder / _PIXELS, len(video.frames) * size * size * 3
     with FileLock(folder / "lock"):
-        stamp = source.stamp()
+        stamp = digest(_DECODING, source.stamp())
         entry = read_json(folder / _ENTRY) if (folder / _ENTRY).exists() else {}
         if entry.get("stamp") == stamp and pixels.exists() and pixels.stat().st_size == needed:
             advance(len(video.frames))
@@ -119,7 +110,7 @@ class CacheEntry:
 
 
 def cache(*, clear: bool = False) -> list[CacheEntry]:
-    """List the cached videos. With `clear`, also delete them, and any compiled code."""
+    """List the cached videos. With `clear`, also delete them, the surveys of videos, and any compiled code."""
     entries = []
     for path in sorted((cache_root() / "frames").glob(f"*/{_ENTRY}")):
         entry = read_json(path)
@@ -127,7 +118,8 @@ def cache(*, clear: bool = False) -> list[CacheEntry]:
         entries.append(CacheEntry(entry["source"], entry["frames"], entry["size"], used))
     if clear:
         # TERCET_CACHE may point at a folder that holds other things: delete only what Tercet names.
-        for folder in (cache_root() / "frames").glob("[0-9a-f]" * len(digest())):
-            remove(folder)
+        hashed = "[0-9a-f]" * len(digest())
+        for path in [*cache_root().glob(f"frames/{hashed}"), *cache_root().glob(f"{SURVEYS}/{hashed}.json")]:
+            remove(path)
         remove(cache_root() / "tercet-compiled")
     return entries

@@ -1,6 +1,6 @@
 """What a dataset holds, and everything that is wrong with it."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tercet.console import progress
 from tercet.data.dataset import Dataset, Problem, Video, class_counts, refuse
 from tercet.data.load import load_dataset
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike
+from tercet.media.identity import Identity
 from tercet.media.sources import FrameFolder
+from tercet.media.survey import identify
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
     if any(video.source for video in dataset.videos):
         for video in dataset.videos:
             problems += _frame_problems(video, dataset.fps)
-        problems += _copies(dataset)
+        problems += copies(dataset.videos, dataset.fps)
     elif dataset.videos:
         problems.append(Problem("warning", "Labels only: these can score predictions, but cannot train a model."))
     if dataset.videos and not class_counts(dataset.videos).any():
@@ -105,14 +108,24 @@ def _opens(path: Path) -> bool:
     return True
 
 
-def _copies(dataset: Dataset) -> list[Problem]:
-    """One video under two names could land on both sides of a split."""
-    alike = defaultdict(list)
-    for video in dataset.videos:
-        if video.source:
-            alike[video.source.fingerprint].append(f"{video.name} ({video.origin})" if video.origin else video.name)
+def copies(videos: Sequence[Video], fps: float) -> list[Problem]:
+    """One operation under two names could land on both sides of a split, or count twice in a score."""
+    pictured = [(video, video.source) for video in videos if video.source]
+    groups: list[tuple[str, Identity, list[Video]]] = []
+    with progress("Recognising videos", len(pictured)) as advance:
+        for video, source in pictured if len(pictured) > 1 else []:
+            try:
+                identity = identify(source, fps)
+            except TercetError:  # Reading its frames will say what is wrong with it.
+                identity = Identity.of({})
+            same = (names for known, other, names in groups if known == source.fingerprint or identity.matches(other))
+            if (alike := next(same, None)) is None:
+                groups.append((source.fingerprint, identity, alike := []))
+            alike.append(video)
+            advance(1)
+    named = [[f"{v.name} ({v.origin})" if v.origin else v.name for v in alike] for *_, alike in groups]
     return [
         Problem("obstacle", f"{' and '.join(names)} are the same video. Keep one of them.")
-        for names in alike.values()
+        for names in named
         if len(names) > 1
     ]

@@ -14,7 +14,7 @@ from tercet.errors import TercetError, listing
 from tercet.files import child, children, read_json, read_text
 from tercet.media.sources import sources_in
 from tercet.tables import frame_ids, read_numbers
-from tercet.vocabulary import CHOLEC, Vocabulary
+from tercet.vocabulary import CHOLEC, Spelling, Vocabulary
 
 _ROW_LENGTH = 15
 
@@ -63,7 +63,7 @@ def _assemble(
             problems.append(Problem("error", str(error)))
             continue
         video.source = sources.get(video_key(video.name))
-        video.official_id = cholec_id(video.name) if header.vocabulary == CHOLEC else None
+        video.official_id = cholec_id(video.name) if header.vocabulary.keys == CHOLEC.keys else None
     if first is None:
         raise TercetError("\n".join(problem.message for problem in problems))
     labelled = {video_key(path.stem) for path in files}
@@ -80,7 +80,8 @@ def _numbered(path: Path, names: dict[str, str]) -> list[str]:
 
 
 def _vocabulary(path: Path, names: dict[str, str]) -> Vocabulary:
-    triplets = [[clean(part) for part in re.split("[,;]", name)] for name in _numbered(path, names)]
+    spelled = Spelling()
+    triplets = [spelled([clean(part) for part in re.split("[,;]", name)]) for name in _numbered(path, names)]
     try:
         return Vocabulary.of(triplets)
     except TercetError as error:

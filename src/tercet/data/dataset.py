@@ -1,6 +1,6 @@
 """The one dataset type that every label format is read into."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +18,12 @@ NO_PHASE = -1
 
 @dataclass(frozen=True)
 class Problem:
-    """An error makes the labels unusable; an obstacle stops only training; a warning stops nothing."""
+    """An error makes the labels unusable. An obstacle stops training, and any score that it would make wrong."""
 
     level: Literal["error", "obstacle", "warning"]
     message: str
+    video: str | None = None
+    """The one video whose labels it makes wrong, if it spares the others."""
 
 
 @dataclass(eq=False)
@@ -43,7 +45,7 @@ class Video:
 
     @property
     def ids(self) -> list[str]:
-        """What recognises this video without naming it."""
+        """Its official id and its fingerprint, as far as it has them."""
         ids = [self.official_id, self.source.fingerprint if self.source else None]
         return [each for each in ids if each]
 
@@ -79,8 +81,11 @@ class Dataset:
             videos.append(replace(video, frames=video.frames[rows], labels=video.labels[rows], phases=phases))
         return replace(self, videos=videos)
 
-    def require_sound_labels(self) -> None:
-        refuse(self.root, [problem for problem in self.problems if problem.level == "error"])
+    def require_sound_labels(self, scored: Collection[str] = ()) -> None:
+        """Refuse labels that cannot be trusted, or that would give a wrong score for the videos of these names."""
+        concerned = {None, *scored} if scored else set()
+        wrong = [p for p in self.problems if p.level == "error" or (p.level == "obstacle" and p.video in concerned)]
+        refuse(self.root, wrong)
 
 
 def class_counts(videos: Iterable[Video]) -> np.ndarray:

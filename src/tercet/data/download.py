@@ -1,7 +1,6 @@
 """Fetching the open CholecT50 challenge validation set."""
 
 import http.client
-import shutil
 import urllib.request
 import zipfile
 from pathlib import Path
@@ -9,7 +8,8 @@ from pathlib import Path
 from tercet.console import progress
 from tercet.data.load import layout
 from tercet.errors import TercetError
-from tercet.files import PathLike, atomic, require_empty
+from tercet.files import PathLike, children, partial_path, remove
+from tercet.folders import require_empty, whole_folder
 
 URL = "https://s3.unistra.fr/camma_public/datasets/cholect50/CholecT50-Challenge-Validation.zip"
 LICENCE = """\
@@ -29,14 +29,13 @@ def download(out: PathLike, *, accept_licence: bool = False, url: str = URL) -> 
         raise TercetError(
             "The licence, CC BY-NC-SA 4.0, was not accepted (--accept-licence), so nothing was downloaded."
         )
-    with atomic(folder) as partial:
-        work = partial.with_name(partial.name + "-work")
-        work.mkdir()
-        try:
-            _fetch(url, work / "set.zip")
-            _unpack(url, work / "set.zip", work / "set").rename(partial)
-        finally:
-            shutil.rmtree(work)
+    with whole_folder(folder) as staging:
+        archive, unpacked = partial_path(staging), partial_path(staging)
+        _fetch(url, archive)
+        for entry in children(_unpack(url, archive, unpacked)):
+            entry.rename(staging / entry.name)
+        remove(archive)
+        remove(unpacked)
     return folder
 
 

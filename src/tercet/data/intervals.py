@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tercet.data.dataset import Dataset, Problem
-from tercet.data.names import near_duplicates
+from tercet.data.names import clean, near_duplicates
 from tercet.data.spans import read_spans
 from tercet.data.timeline import Action, parts_of, table_file, timed_dataset
 from tercet.errors import TercetError, listing
@@ -23,7 +23,7 @@ def read_intervals(root: Path, fps: float) -> Dataset:
     actions = []
     for span, cells in rows:
         if parts := parts_of(cells):
-            actions.append(Action(span, parts, cells.get("patient", "")))
+            actions.append(Action(span, parts, cells.get("patient", ""), clean(cells.get("phase", ""))))
         else:
             problems.append(
                 Problem("error", f"{span.where}: names no action. To mark time as labelled, use spans.csv.")

@@ -1,10 +1,11 @@
 """Matching the names that people type: of videos, and of classes."""
 
+import difflib
 import itertools
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 
 from tercet.data.official import cholec_id
@@ -47,3 +48,24 @@ def near_duplicates(names: Iterable[str]) -> list[tuple[str, str]]:
                 if not letter.isdigit():  # "segment 2" and "segment 3" are meant to differ.
                     neighbourhoods[letters[:index] + letters[index + 1 :]].add(name)
     return sorted({pair for group in neighbourhoods.values() for pair in itertools.combinations(sorted(group), 2)})
+
+
+def likely_slips(rows: Mapping[str, int]) -> dict[str, str]:
+    """Of video names and how many rows each has: those that look like a slip for a commoner one, and that one.
+
+    The two have the same numbers and ending, as `cse1` and `case01` do, and no other name begins as the slip does.
+    """
+    starts, by_ending = {}, defaultdict(list)
+    for name in rows:
+        start, *rest = re.split(r"(\d+)", re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", video_key(name)))
+        starts[name] = start
+        by_ending[tuple(piece.lstrip("0") for piece in rest if piece.strip("-_ ."))].append(name)
+    uses = Counter(starts.values())
+    slips = {}
+    for ending, names in by_ending.items():
+        for slip, name in itertools.permutations(names if ending else [], 2):
+            one, other = starts[slip], starts[name]
+            alike = one == other or (uses[one] == 1 and difflib.SequenceMatcher(None, one, other).ratio() >= 0.75)
+            if alike and rows[slip] < rows[name]:
+                slips[slip] = name
+    return slips

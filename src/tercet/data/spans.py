@@ -44,9 +44,15 @@ def parse_time(text: str) -> float:
     raise ValueError(f"expected a time in seconds or as h:mm:ss; found {repr(text) if text else 'an empty cell'}")
 
 
-def read_spans(path: Path, problems: list[Problem]) -> list[tuple[Span, dict[str, str]]]:
+def precise_clock(seconds: float) -> str:
+    """h:mm:ss, and any milliseconds, which `parse_time` reads in one way only."""
+    whole, milliseconds = divmod(round(1000 * seconds), 1000)
+    return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}" + f".{milliseconds:03}".rstrip("0").rstrip(".")
+
+
+def read_spans(path: Path, problems: list[Problem], *, strict: bool = False) -> list[tuple[Span, dict[str, str]]]:
     """Each sound row of a table of video, start and end, with its cells. Unsound rows go to `problems`."""
-    rows = read_table(path, ("video", "start", "end"))
+    rows = read_table(path, ("video", "start", "end"), strict=strict)
     cells = [row[key] for _, row in rows for key in ("start", "end")]
     grouped = {cell for cell in cells if re.fullmatch(r"[1-9]\d?,\d{3}", cell)}
     # "1,250" has a decimal comma only if some other cell shows that the table uses them.

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from tercet.files import PathLike, atomic, require_empty, write_json
+from tercet.files import PathLike, write_json
+from tercet.folders import whole_folder
 from tercet.media.encode import video_writer
 from tercet.vocabulary import Vocabulary
 
 _SIZE = 320, 180
 _VIDEO_FPS = 5
+_SHADES = (233 + 22 * np.sin(np.arange(_SIZE[0]) / 3 + 2 * np.sin(np.arange(_SIZE[1]) / 5)[:, None])).astype(np.uint8)
+_MOTTLING = Image.fromarray(_SHADES).convert("RGB")
+_GLINTS = [(number * 197 % _SIZE[0], number * 71 % _SIZE[1]) for number in range(1, 51)]
 _Colour = tuple[int, int, int]
 _INSTRUMENTS: dict[str, _Colour] = {"grasper": (215, 220, 230), "hook": (35, 35, 45), "clipper": (60, 110, 225)}
 _VERBS: dict[str, _Colour] = {"retract": (40, 215, 215), "dissect": (255, 150, 20), "clip": (235, 60, 235)}
@@ -65,8 +69,7 @@ def make_synthetic(
     """
     twins = [(i, v, _TWINS[t]) for i, v, t in _TRIPLETS if t in _TWINS] if look_alikes else []
     vocabulary = Vocabulary.of([*_TRIPLETS, *twins])
-    require_empty(Path(root))
-    with atomic(Path(root)) as folder:
+    with whole_folder(Path(root)) as folder:
         for number in range(first, first + videos):
             name = f"synthetic-{number:02}"
             random = np.random.default_rng([seed, number])
@@ -122,6 +125,10 @@ def _draw(tissue: Image.Image, vocabulary: Vocabulary, actions: list[_Action], t
         draw.line((port, _SIZE[1] + 30, x, y), fill=_INSTRUMENTS[instrument], width=24)
         corners = 3 + list(_VERBS).index(verb)
         draw.regular_polygon((x, y, 24), corners, rotation=int(25 * time) % 360, fill=_VERBS[verb])
+    # Tissue is mottled and wet. Without that, the drawing would be hidden as a room is.
+    draw = ImageDraw.Draw(image := ImageChops.multiply(image, _MOTTLING))
+    for x, y in _GLINTS:
+        draw.ellipse((x - 1.5, y - 1, x + 1.5, y + 1), fill=(255, 255, 255))
     draw.text((6, 4), "SYNTHETIC", fill=(255, 255, 255))
     return image
 

@@ -1,21 +1,21 @@
 """From timed actions to labelled frames. The interval table and Label Studio both come through here."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from tercet.console import clock
-from tercet.data.dataset import Dataset, Problem, Video
-from tercet.data.names import by_key, clean, near_duplicates, video_key
+from tercet.data.dataset import NO_PHASE, Dataset, Problem, Video
+from tercet.data.names import by_key, clean, likely_slips, near_duplicates, video_key
 from tercet.data.official import cholec_id
 from tercet.data.spans import Span, read_spans
 from tercet.errors import TercetError, listing, suggestion
 from tercet.files import child, children
 from tercet.media.sources import Source, VideoFile, sources_in
 from tercet.tables import read_table
-from tercet.vocabulary import CHOLEC, PARTS, Vocabulary, null_name
+from tercet.vocabulary import CHOLEC, PARTS, Spelling, Vocabulary, class_key, null_name
 
 MAX_SILENCE_S = 300
 MAX_LABEL_CELLS = 4 * 10**9
@@ -29,6 +29,7 @@ class Action:
     span: Span
     parts: dict[str, str]
     patient: str = ""
+    phase: str = ""
 
 
 def table_file(root: Path, name: str) -> Path | None:
@@ -47,13 +48,23 @@ def _triplet(given: dict[str, str], parts: Sequence[str]) -> tuple[str, ...]:
     return tuple(given.get(part) or null_name(part) for part in parts)
 
 
-def _vocabulary(root: Path, actions: Sequence[Action]) -> Vocabulary:
-    """From the vocabulary file, in its order, or else the table's own classes in alphabetical order."""
+def _vocabulary(root: Path, actions: Sequence[Action]) -> tuple[Vocabulary, list[Action]]:
+    """The vocabulary file's classes in its order, or else the table's own in alphabetical order.
+
+    Also the actions, with each name spelled as it is there.
+    """
     used = [part for part in PARTS if any(part in action.parts for action in actions)]
-    if path := table_file(root, "vocabulary"):
-        listed = [parts_of(row) for _, row in read_table(path, used)]
-        return Vocabulary.of(dict.fromkeys(_triplet(each, used) for each in listed), used)
-    return Vocabulary.of(sorted({_triplet(action.parts, used) for action in actions}), used)
+    spelled, path = Spelling([_triplet({}, used)]), table_file(root, "vocabulary")
+    listed = [spelled(_triplet(parts_of(row), used)) for _, row in read_table(path, used)] if path else None
+    written = [_triplet(action.parts, used) for action in actions]
+    triplets = {triplet: spelled(triplet) for triplet in dict.fromkeys(written)}
+    actions = [
+        action
+        if triplets[triplet] == triplet
+        else replace(action, parts=dict(zip(used, triplets[triplet], strict=True)))
+        for action, triplet in zip(actions, written, strict=True)
+    ]
+    return Vocabulary.of(sorted({*triplets.values()}) if listed is None else dict.fromkeys(listed), used), actions
 
 
 @dataclass
@@ -71,7 +82,9 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
         raise TercetError(
             "\n".join([f"{root}: its labels hold no usable action.", *(p.message for p in problems[:20])])
         )
-    vocabulary = _vocabulary(root, actions)
+    vocabulary, actions = _vocabulary(root, actions)
+    phases = {class_key(action.phase): action.phase for action in reversed(actions) if action.phase}
+    phases = dict(sorted(phases.items()))
     media = child(root, "videos")
     sources = by_key(sources_in(media) if media else [])
     timelines: dict[str, _Timeline] = {}
@@ -91,6 +104,7 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
     if unlabelled := [source.name for key, source in sources.items() if key not in timelines]:
         problems.append(Problem("warning", f"{listing(unlabelled)}: no row in the labels, so left out."))
     problems += _spellings(actions)
+    problems += [] if sources else _misspelt_videos(list(timelines.values()))
     videos: list[Video] = []
     columns, cells_left = {triplet: n for n, triplet in enumerate(vocabulary.triplets)}, MAX_LABEL_CELLS
     for each in sorted(timelines.values(), key=lambda each: each.name):
@@ -101,10 +115,11 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
             )
         if len(frames):
             video = Video(each.name, frames, _labels(each, frames, vocabulary, columns, fps, problems), each.source)
-            video.official_id = cholec_id(each.name) if set(vocabulary.names) == set(CHOLEC.names) else None
+            video.official_id = cholec_id(each.name) if set(vocabulary.keys) == set(CHOLEC.keys) else None
             video.patient, video.origin = _patient(each, problems), _first(each).row
+            video.phases = _phases(each, frames, list(phases), fps) if phases else None
             videos.append(video)
-    return Dataset(root, layout, vocabulary, fps, videos, problems=problems)
+    return Dataset(root, layout, vocabulary, fps, videos, tuple(phases.values()), problems)
 
 
 def _first(timeline: _Timeline) -> Span:
@@ -153,6 +168,7 @@ def _silences(timeline: _Timeline, length: float) -> Iterable[Problem]:
                 "obstacle",
                 f"{last.where}: {timeline.name} has no row from {clock(reached)} to {clock(start)}. "
                 "List the parts that were labelled in spans.csv (video, start, end).",
+                timeline.name,
             )
         reached = max(reached, last.end)
 
@@ -182,6 +198,29 @@ def _labels(
         why = f"too short for {fps:g} fps" + (", or outside spans.csv" if timeline.labelled else "")
         problems.append(Problem("warning", f"{unused[0].file}, {listing(s.row for s in unused)}: no frame ({why})."))
     return labels
+
+
+def _phases(timeline: _Timeline, frames: np.ndarray, keys: list[str], fps: float) -> np.ndarray:
+    """A frame has the phase of the rows that cover it, unless they disagree."""
+    lowest, highest = np.full(len(frames), len(keys)), np.full(len(frames), NO_PHASE)
+    for action in (action for action in timeline.actions if action.phase):
+        rows, phase = slice(*np.searchsorted(frames, action.span.frames(fps))), keys.index(class_key(action.phase))
+        lowest[rows], highest[rows] = np.minimum(lowest[rows], phase), np.maximum(highest[rows], phase)
+    return np.where(lowest == highest, highest, NO_PHASE)
+
+
+def _misspelt_videos(timelines: Sequence[_Timeline]) -> Iterable[Problem]:
+    """With no videos to hold names against, a slip would make a video of its own, and its rows would go unscored."""
+    rows = {timeline.name: len(timeline.actions) for timeline in timelines}
+    slips = likely_slips(rows)
+    for timeline in timelines:
+        if timeline.name in slips and not timeline.labelled:
+            yield Problem(
+                "obstacle",
+                f"{_first(timeline).where}: '{timeline.name}' looks like a slip for '{slips[timeline.name]}'. "
+                "Spell them the same or, if it is a video of its own, list it in spans.csv.",
+                slips[timeline.name],
+            )
 
 
 def _patient(timeline: _Timeline, problems: list[Problem]) -> str | None:

@@ -1,16 +1,19 @@
 """Joining predictions to labels by video, frame id and class name, and refusing joins that would mislead."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from tercet.data.dataset import Dataset, Video
+from tercet.data.check import copies
+from tercet.data.dataset import Dataset, Video, refuse
 from tercet.data.names import video_key
 from tercet.errors import TercetError, listing
 from tercet.predictions.card import Card
 from tercet.predictions.folder import Predictions
 from tercet.predictions.scores import Scores
-from tercet.vocabulary import Vocabulary
+from tercet.predictions.seen import how_seen
+from tercet.vocabulary import Spelling, Vocabulary, class_key
 
 _TIME_TOLERANCE = 0.25
 """As a share of the time between frames."""
@@ -48,6 +51,11 @@ def align(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, 
             f"{predictions.path} has {listing(predictions.files)}, but {dataset.root} labels "
             f"{listing(video.name for video in dataset.videos)}. Name each prediction file after its video."
         )
+    dataset.require_sound_labels([video.name for video in matched.values()])
+    refuse(dataset.root, copies(list(matched.values()), dataset.fps))
+    for name, video in matched.items():
+        if video.source:
+            predictions.require_made_from(name, video.source)
     vocabulary, notes = _joint_vocabulary(predictions, dataset)
     notes += _seen(predictions, matched, allow_seen)
     notes += sorted({card.caveat for name in matched if (card := predictions.card(name)) and card.caveat})
@@ -76,27 +84,26 @@ def align(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, 
 def _joint_vocabulary(predictions: Predictions, dataset: Dataset) -> tuple[Vocabulary, list[str]]:
     """The labels' classes, then any that only the model has: its false alarms on those still count."""
     ours, theirs = dataset.vocabulary, predictions.vocabulary or dataset.vocabulary
-    if ours.parts != theirs.parts or not set(ours.names) & set(theirs.names):
+    if ours.parts != theirs.parts or not set(ours.keys) & set(theirs.keys):
         raise TercetError(
             f"{predictions.path} scores classes such as {theirs.names[0]}, and {dataset.root} labels classes such as "
             f"{ours.names[0]}. They have none in common: use a model that was trained for these labels."
         )
-    unknown = sorted(set(ours.names) - set(theirs.names))
+    spelled = Spelling(ours.triplets)
+    respelled = [spelled(triplet) for triplet in theirs.triplets]
+    unknown = sorted("/".join(triplet) for triplet in set(ours.triplets) - set(respelled))
     notes = [f"The model lacks {len(unknown)} labelled classes, which get a score of 0: {listing(unknown)}."]
-    return Vocabulary.of(dict.fromkeys(ours.triplets + theirs.triplets), ours.parts), notes if unknown else []
+    return Vocabulary.of(dict.fromkeys([*ours.triplets, *respelled]), ours.parts), notes if unknown else []
 
 
 def _seen(predictions: Predictions, matched: dict[str, Video], allowed: bool) -> list[str]:
-    seen, selected = [], []
+    seen = defaultdict(list)
     for name, video in matched.items():
-        if card := predictions.card(name):
-            ids = {predictions.manifest.videos[name].fingerprint, *video.ids}
-            if ids & set(card.trained_on):
-                seen.append(name)
-            elif ids & set(card.selected_on):
-                selected.append(name)
-    findings = [f"was trained on {listing(seen)}"] if seen else []
-    findings += [f"was validated on {listing(selected)}"] if selected else []
+        if (card := predictions.card(name)) and (
+            words := how_seen(card, predictions.marks(name, video), video.patient)
+        ):
+            seen[words].append(name)
+    findings = [f"{words} {listing(names)}" for words, names in sorted(seen.items())]
     message = f"The model {' and '.join(findings)}, so the score is too high."
     if findings and not allowed:
         raise TercetError(f"{predictions.path}: {message} Score other videos, or pass --allow-seen.")
@@ -122,8 +129,13 @@ def _in_order(predictions: Predictions, name: str, scores: Scores, vocabulary: V
     if scores.probabilities.shape[1] != len(classes):
         found = scores.probabilities.shape[1]
         raise TercetError(f"{path}: expected a frame id and {len(classes)} scores a row; found {found} scores.")
-    if absent := sorted(set(expected) - set(classes)):
+    columns = defaultdict(list)
+    for column, each in enumerate(classes):
+        columns[class_key(each)].append(column)
+    if absent := sorted(each for each in expected if class_key(each) not in columns):
         raise TercetError(f"{path}: has no column for {listing(absent, 4)}. Its columns are {listing(classes, 4)}.")
-    columns = {each: column for column, each in enumerate(classes)}
-    padded = np.pad(scores.probabilities, [(0, 0), (0, 1)])
-    return padded[:, [columns.get(each, -1) for each in vocabulary.names]]
+    table = np.zeros((len(scores), len(vocabulary)))
+    for target, key in enumerate(vocabulary.keys):
+        if key in columns:  # Several columns, where a model learned one class under two spellings.
+            table[:, target] = scores.probabilities[:, columns[key]].max(axis=1)
+    return table

@@ -8,7 +8,7 @@ import numpy as np
 from tercet.evaluation.align import Aligned
 from tercet.evaluation.metrics import mean_present
 from tercet.evaluation.protocols import ComponentAP
-from tercet.vocabulary import HEAD_SHARE
+from tercet.vocabulary import HEAD_SHARE, class_key
 
 _BINS = 10
 
@@ -25,8 +25,8 @@ def training_shares(aligned: Aligned, names: tuple[str, ...]) -> np.ndarray | No
     for card in (pair.card for pair in aligned.pairs):
         if not card or not card.class_frames or not card.training_frames:
             return None
-        counts = dict(zip(card.vocabulary.names, card.class_frames, strict=True))
-        shares.append([counts.get(name, 0) / card.training_frames for name in names])
+        counts = dict(zip(card.vocabulary.keys, card.class_frames, strict=True))
+        shares.append([counts.get(class_key(name), 0) / card.training_frames for name in names])
     return np.array(shares)
 
 

@@ -1,7 +1,9 @@
 """Scoring one set of predictions."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +31,23 @@ class ClassResult:
 
 
 @dataclass(frozen=True)
+class OverFolds:
+    """The mean and sample deviation of each model's own score. A class counts once in every fold that has it."""
+
+    folds: int
+    mean_ap: dict[str, float]
+    deviation: dict[str, float | None]
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """All figures are in percent. A component that the vocabulary lacks is None."""
 
     protocol: str
     mean_ap: dict[str, float | None]
+    """Of all the videos together."""
+    over_folds: OverFolds | None
+    """None unless several models made the predictions, as in a cross-validation."""
     intervals: dict[str, uncertainty.Interval] | None
     """95%, from resampling videos. None where there are too few."""
     chance: float
@@ -92,6 +106,7 @@ def score(aligned: Aligned, protocol: Protocol, resamples: int = uncertainty.RES
     return Evaluation(
         protocol=protocol.name,
         mean_ap={key: aps[key].mean if key in aps else None for key in COMPONENTS},
+        over_folds=_over_models(aligned, protocol),
         intervals=_intervals(aps, len(aligned.pairs), resamples),
         chance=100 * float(mean_present(mean_present(np.where(shares > 0, shares, np.nan), axis=0))),
         top_k={k: 100 * sum(top_k_hits(*table, k) for table in tables) / int(triplets.support.sum()) for k in TOP_K},
@@ -104,6 +119,27 @@ def score(aligned: Aligned, protocol: Protocol, resamples: int = uncertainty.RES
         not_scored=aligned.not_scored,
         notes=aligned.notes + uncertainty.too_few(len(aligned.pairs)),
     )
+
+
+def mean_and_deviation(values: Sequence[float]) -> tuple[float, float | None]:
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+def over_folds(folds: Sequence[Mapping[str, float | None]]) -> dict[str, tuple[float, float | None]]:
+    """Each AP's mean and sample standard deviation over the folds that have it."""
+    columns = {key: [ap for fold in folds if (ap := fold.get(key)) is not None] for key in COMPONENTS}
+    return {key: mean_and_deviation(values) for key, values in columns.items() if values}
+
+
+def _over_models(aligned: Aligned, protocol: Protocol) -> OverFolds | None:
+    scored, groups = protocol.scored(aligned.vocabulary), defaultdict(list)
+    for pair in aligned.pairs:
+        groups[pair.card.id if pair.card else None].append(pair)
+    folds = [replace(aligned, pairs=each) for each in groups.values() if any(p.labels[:, scored].any() for p in each)]
+    if len(folds) < 2:
+        return None
+    summary = over_folds([{key: ap.mean for key, ap in component_aps(fold, protocol).items()} for fold in folds])
+    return OverFolds(len(folds), {k: mean for k, (mean, _) in summary.items()}, {k: d for k, (_, d) in summary.items()})
 
 
 def _intervals(aps: dict[str, ComponentAP], videos: int, resamples: int) -> dict[str, uncertainty.Interval] | None:

@@ -4,12 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tercet.evaluation.compare import Comparison
+from tercet.evaluation.evaluate import over_folds
 from tercet.tables import csv_text
 from tercet.vocabulary import COMPONENTS
 
 Rows = Sequence[Sequence[str]]
 """The first is the header."""
+MeanAP = Mapping[str, float | None]
 HEADINGS = [key.upper() for key in COMPONENTS]
+OVER_FOLDS, TOGETHER = "Mean ± deviation over folds", "All test videos together"
+TWO_MEANS = (
+    "The mean over folds, which papers report, counts a class once in each fold that has it. "
+    "All videos together count each class once, so rare classes weigh more."
+)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 
@@ -20,6 +27,16 @@ def figure(value: float | None, deviation: float | None = None) -> str:
 
 def figures(means: Mapping[str, float | None], deviations: Mapping[str, float | None] | None = None) -> list[str]:
     return [figure(means.get(key), (deviations or {}).get(key)) for key in COMPONENTS]
+
+
+def folds_rows(folds: Mapping[int, MeanAP], together: MeanAP | None) -> list[list[str]]:
+    """A row for each fold and, where there are several, both of their means."""
+    rows = [[f"Fold {number}", *figures(each)] for number, each in sorted(folds.items())]
+    if len(rows) > 1:
+        summary = over_folds(list(folds.values()))
+        rows.append([OVER_FOLDS, *(figure(*summary.get(key, (None, None))) for key in COMPONENTS)])
+        rows += [[TOGETHER, *figures(together)]] if together else []
+    return rows
 
 
 def plain(rows: Rows) -> str:

@@ -1,6 +1,7 @@
 """Running a frame model over many frames."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -29,13 +30,20 @@ class Encoder:
         if size not in self._compiled and self.runtime.should_compile(frames, self.model.spec.image_size):
             keep_compiled_code()
             graphs = size == 1 and self.runtime.device.type == "cuda"  # One frame's time goes on launching kernels.
-            self._compiled[size] = torch.compile(self.model, dynamic=False, mode="reduce-overhead" if graphs else None)
+            compiled = torch.compile(self.model, dynamic=False, mode="reduce-overhead" if graphs else None)
+            self._compiled[size] = partial(_with_own_outputs, compiled) if graphs else compiled
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         # A short last batch runs uncompiled, which is quicker than compiling for its size.
         with self.runtime.autocast():
             return self._compiled.get(len(images), self._run)(images)
+
+
+def _with_own_outputs(graphed: Callable[[Tensor], tuple[Tensor, Tensor]], images: Tensor) -> tuple[Tensor, Tensor]:
+    """All CUDA graphs share one pool of memory, so the next member of an ensemble would overwrite these outputs."""
+    features, logits = graphed(images)
+    return features.clone(), logits.clone()
 
 
 def encode_cached(

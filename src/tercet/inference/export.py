@@ -11,7 +11,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tercet.errors import TercetError
-from tercet.files import PathLike, atomic, require_empty, write_json
+from tercet.files import PathLike, write_json
+from tercet.folders import require_empty, whole_folder
 from tercet.inference.live import Session
 from tercet.inference.onnx import onnx_runtime, traced
 from tercet.inference.predictor import Model, load
@@ -24,35 +25,36 @@ _CHECKED_FRAMES = (0, 1, 2, 3, 4, 6, 7, 8, 9, 10)
 _PILLOW_BITS = 22
 
 
-def resize_weights(length: Any, size: int) -> Tensor:
-    """[size, length] Pillow's antialiased bilinear filter, with its fixed-point rounding."""
+def resize_weights(length: Any, size: int, antialias: bool) -> Tensor:
+    """[size, length] a bilinear filter, with Pillow's fixed-point rounding."""
     scale = torch.ones(length, dtype=torch.float64).sum() / size
     centres = (torch.arange(size, dtype=torch.float64)[:, None] + 0.5) * scale
     distances = (torch.arange(length, dtype=torch.float64) + 0.5 - centres).abs()
-    weights = (1 - distances / torch.maximum(scale, torch.ones_like(scale))).relu()
+    weights = (1 - distances / (torch.maximum(scale, torch.ones_like(scale)) if antialias else 1)).relu()
     return torch.floor(weights / weights.sum(1, keepdim=True) * 2**_PILLOW_BITS + 0.5) / 2**_PILLOW_BITS
 
 
-def resize_as_pillow(image: Tensor, size: int) -> Tensor:
+def resize_in_graph(image: Tensor, size: int, antialias: bool = True) -> Tensor:
     """[H, W, 3] uint8 → [1, 3, size, size], with the very pixels that training saw. ONNX's Resize rounds otherwise."""
-    across = torch.floor(image.permute(2, 0, 1).double() @ resize_weights(image.shape[1], size).T + 0.5)
-    return torch.floor(resize_weights(image.shape[0], size) @ across + 0.5).float()[None]
+    across = image.permute(2, 0, 1).double() @ resize_weights(image.shape[1], size, antialias).T
+    across = torch.floor(across + 0.5) if antialias else across  # Pillow rounds after each direction.
+    return torch.floor(resize_weights(image.shape[0], size, antialias) @ across + 0.5).float()[None]
 
 
 class _Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.sizes = model.network, model.sizes
+        self.network, self.resizings = model.network, model.resizings
 
     def forward(self, image: Tensor, past: list[Tensor]) -> tuple[Tensor, ...]:
         """`past` is empty, or the frame id and then each temporal model's memory and stamps."""
-        images = {size: resize_as_pillow(image, size) for size in self.sizes}
+        images = {each: resize_in_graph(image, *each) for each in self.resizings}
         members = self.network.each()
-        encoded = [member.frame(images[member.frame.spec.image_size]) for member in members]
+        encoded = [member.frame(images[member.frame.spec.resizing]) for member in members]
         frame, *memory = [each.clone() for each in past] or [torch.zeros(1, dtype=torch.long)]
         pairs = iter(zip(memory[::2], memory[1::2], strict=True))
         states = [State(*next(pairs)) if member.temporal else None for member in members]
-        return self.network(encoded, frame, is_lit(images[self.sizes[0]]), states)[0], *memory
+        return self.network(encoded, frame, is_lit(images[self.resizings[0]]), states)[0], *memory
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,7 @@ def export(model: PathLike, out: PathLike) -> Exported:
         if state
         for name, tensor in state._asdict().items()
     }
-    with atomic(Path(out)) as folder:
-        folder.mkdir()
+    with whole_folder(Path(out)) as folder:
         description = _describe(loaded, states)
         _write_graph(loaded, states, description, folder / "model.onnx")
         write_json(folder / "tercet.json", description)

@@ -2,24 +2,30 @@
 
 import math
 import time
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from tercet.console import say
+from tercet.data.names import video_key
 from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.predictor import Model, load
-from tercet.media.encode import video_writer
-from tercet.media.stream import Stream
+from tercet.inference.recording import recording
+from tercet.media.outside import Watch
+from tercet.media.sources import VideoFile
+from tercet.media.stream import Stream, is_file
+from tercet.media.survey import glance
+from tercet.media.times import Spans, overlaps
 from tercet.media.video import TIME_SLACK_S, to_image
 from tercet.models.temporal import State
+from tercet.predictions.redaction import Redaction
 from tercet.predictions.segments import RELEASE
 from tercet.predictions.thresholds import thresholds_of
 
@@ -37,6 +43,8 @@ class LiveResult:
     reset: bool
     """Whether the model had no past for this frame: it is the first, or the first after a drop."""
     latency_s: float
+    hidden: bool = False
+    """Whether the frame is outside the body, or excluded. It then has no actions."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -44,6 +52,7 @@ class LiveResult:
             "time_s": round(self.time_s, 3),
             "actions": self.actions,
             "reset": self.reset,
+            "hidden": self.hidden,
             "latency_ms": round(1000 * self.latency_s, 1),
             "probabilities": {k: float(f"{p:.6g}") for k, p in zip(self.classes, self.probabilities, strict=True)},
         }
@@ -53,10 +62,20 @@ class Session:
     """A causal model, and its memory of one stream.
 
     `fps` is the model's rate, or a whole multiple of it. At a multiple, the temporal model keeps that many interleaved
-    pasts, each at the rate that it was trained at.
+    pasts, each at the rate that it was trained at. A frame from outside the body has no actions, unless `hide_outside`
+    is false. `exclude` and `show` are (start, end) spans that are hidden, or not, whatever they look like.
     """
 
-    def __init__(self, model: PathLike | Model, *, fps: float | None = None) -> None:
+    def __init__(
+        self,
+        model: PathLike | Model,
+        *,
+        fps: float | None = None,
+        hide_outside: bool = True,
+        exclude: Spans = (),
+        show: Spans = (),
+    ) -> None:
+        self._exclude, self._show = exclude, show if hide_outside else [(0.0, math.inf)]
         self.model = model if isinstance(model, Model) else load(model)
         self.model.require_causal()
         self.fps = self.model.rate(fps)
@@ -68,10 +87,26 @@ class Session:
         self.reset()
 
     def reset(self) -> None:
-        """Forget the past, as at the start of a video."""
+        """Start another video."""
+        self.watch, self._looked = Watch(min(1 / self.fps, 1)), -1
+        self.forget()
+
+    def forget(self) -> None:
+        """Forget the model's past, as after a break in a stream. What was found to be outside the body stays so."""
         self._states: dict[int, list[State | None]] = {}
         self._last: LiveResult | None = None
         self._active = np.zeros(len(self._thresholds), bool)
+
+    def hides(self, seconds: float) -> bool:
+        """As far as the frames so far tell. A later one can still hide the moments before it."""
+        moment = seconds, seconds + 2 * TIME_SLACK_S
+        outside = overlaps(*moment, self.watch.spans[-3:]) and not overlaps(*moment, self._show)
+        return outside or overlaps(*moment, self._exclude)
+
+    def next_due(self) -> float:
+        """The time before which `step` has no use for another frame."""
+        scored = (self._last.frame + 1) / self.fps if self._last else 0.0
+        return min(scored, (self._looked + 1) * self.watch.period) - TIME_SLACK_S
 
     @torch.no_grad()
     def step(self, image: Image.Image | np.ndarray, time_s: float | None = None) -> LiveResult:
@@ -84,6 +119,10 @@ class Session:
         frame = (last.frame + 1 if last else 0) if time_s is None else math.floor((time_s + TIME_SLACK_S) * self.fps)
         if frame < (last.frame if last else 0):
             raise TercetError(f"Time went back, to {time_s:g} s. Call reset() before another video.")
+        seconds = frame / self.fps if time_s is None else time_s
+        if (tick := math.floor((seconds + TIME_SLACK_S) / self.watch.period)) > self._looked:
+            self._looked = tick
+            self.watch.see(seconds, glance(_as_image(image), self.model.lookout).outside)
         if last and frame == last.frame:
             return last
         model = self.model
@@ -93,11 +132,11 @@ class Session:
         clock = model.runtime.put(np.array([frame // self._faster * self._slower]))
         with model.runtime.autocast():
             scores = model.network(encoded, clock, lit, self._states[phase])[0].cpu().numpy()
-        self._active = scores >= self._thresholds * np.where(self._active, RELEASE, 1)
+        hidden = self.hides(seconds)
+        self._active = (scores >= self._thresholds * np.where(self._active, RELEASE, 1)) & (not hidden)
         actions = [model.classes[column] for column in np.argsort(-scores) if self._active[column]]
-        seconds = frame / self.fps if time_s is None else time_s
         self._last = LiveResult(
-            frame, seconds, model.classes, scores, actions, last is None, time.monotonic() - started
+            frame, seconds, model.classes, scores, actions, last is None, time.monotonic() - started, hidden
         )
         return self._last
 
@@ -117,49 +156,59 @@ def live(
     video: PathLike | None = None,
     fps: float | None = None,
     seconds: float | None = None,
+    exclude: PathLike | None = None,
+    show: PathLike | None = None,
+    hide_outside: bool = True,
 ) -> Generator[LiveResult, None, None]:
     """Yield a result for the newest frame of each period, until the source ends or `seconds` have passed.
 
-    `video` names an MP4 file to write, with the actions drawn on the frames.
+    `video` names an MP4 file to write, with the actions drawn on the frames. It is black outside the body. For a file,
+    it has every frame, and `exclude` and `show` are tables of spans, as they are for a report.
     """
-    session = Session(model, fps=fps)
     if video and Path(video).exists():
         raise TercetError(f"{video}: already exists. Choose another name, or delete it.")
+    redaction, file = Redaction(exclude, show, hide_outside), VideoFile(Path(str(source)))
+    if exclude or show:
+        if not is_file(str(source)):
+            raise TercetError("--exclude and --show give times in a video file, and this source is a stream.")
+        own = {video_key(file.name): [(0.0, file.duration)]}
+        redaction.require_effect(lambda name: own.get(video_key(name)), [file.name], redaction.videos)
+    excluded, shown = redaction.spans([file.name])
+    session = Session(model, fps=fps, exclude=excluded, show=shown)
     say(session.threshold_note)
     session.step(Image.new("RGB", (64, 64)))  # The first pass is slow; take it before the stream starts.
-    with ExitStack() as stack:
-        stream = stack.enter_context(closing(Stream(str(source))))
-        write = stack.enter_context(video_writer(Path(video), 25, as_it_goes=True)) if video else None
-        deadline, wanted = time.monotonic() + (math.inf if seconds is None else seconds), 0.0
-        connection: int | None = None
-        result: LiveResult | None = None
-        while time.monotonic() < deadline:
-            try:
-                captured = stream.next(wanted, _POLL_S)
-            except EOFError:
-                return
-            if captured is None:
-                continue
-            if captured.connection != connection:
-                connection = captured.connection
-                session.reset()
-            image, previous = to_image(captured.frame), result
-            result = session.step(image, captured.time)
-            if result is not previous:
-                yield replace(result, latency_s=time.monotonic() - captured.arrived)
-            if write:
-                write(_with_overlay(image, result), captured.time)
-            wanted = (
-                math.nextafter(captured.time, math.inf) if write else (result.frame + 1) / session.fps - TIME_SLACK_S
-            )
+    session.reset()
+    with closing(Stream(str(source), every_frame=bool(video))) as stream:
+        try:
+            yield from _results(session, stream, Path(video) if video else None, seconds)
+        finally:
+            redaction.hidden([file.name], session.watch.spans, math.inf).announce(stream.name)
 
 
-def _with_overlay(image: Image.Image, result: LiveResult) -> Image.Image:
-    size = max(image.height // 24, 10)
-    scores = dict(zip(result.classes, result.probabilities, strict=True))
-    text = "\n".join(f"{name}  {scores[name]:.0%}" for name in result.actions[:6])
-    draw = ImageDraw.Draw(image)
-    draw.text((size, size), text, "white", ImageFont.load_default(size), stroke_width=2, stroke_fill="black")
-    notice, small = "Research software, not a medical device", ImageFont.load_default(size * 0.7)
-    draw.text((size, image.height - 1.5 * size), notice, "white", small, stroke_width=1, stroke_fill="black")
-    return image
+def _results(session: Session, stream: Stream, video: Path | None, seconds: float | None) -> Iterator[LiveResult]:
+    deadline, wanted = time.monotonic() + (math.inf if seconds is None else seconds), 0.0
+    connection, recorded, received = 0, 0, 0
+    result: LiveResult | None = None
+    try:
+        with recording(video, session.hides) if video else nullcontext() as record:
+            while time.monotonic() < deadline:
+                if (captured := stream.next(wanted, _POLL_S)) is None:
+                    continue
+                if captured.connection != connection:
+                    connection = captured.connection
+                    session.forget()
+                if result is None or captured.time >= session.next_due():
+                    previous, result = result, session.step(to_image(captured.frame), captured.time)
+                    if result is not previous:
+                        yield replace(result, latency_s=time.monotonic() - captured.arrived)
+                if record:
+                    scores = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
+                    record(captured.frame, captured.time, {name: scores[name] for name in result.actions})
+                    recorded, received = recorded + 1, captured.number + 1
+                following = math.nextafter(captured.time, math.inf)
+                wanted = following if record else max(session.next_due(), following)
+    except EOFError:
+        return
+    finally:
+        if recorded < received:
+            say(f"{video}: has {recorded:,} of the stream's {received:,} frames, since this machine fell behind.")

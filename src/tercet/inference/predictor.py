@@ -20,26 +20,28 @@ from tercet.inference.runtime import Runtime, gpus_for
 from tercet.jobs import Jobs, Workers
 from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, Source, VideoFile
+from tercet.media.survey import Glance, find_outside, glance, identify, outside_spans
 from tercet.media.threads import ahead
 from tercet.media.video import require_rate
+from tercet.models.lookout import Lookout
 from tercet.models.network import Network, is_lit
-from tercet.models.store import load_network, model_folder
-from tercet.predictions.folder import PredictionWriter
+from tercet.models.store import load_parts, model_folder
+from tercet.predictions.folder import writing
 from tercet.predictions.scores import Scores
 
 
 class Model:
     """A model that is ready to predict. `tercet.load` makes one."""
 
-    def __init__(self, network: Network, path: Path, **options: Any) -> None:
+    def __init__(self, network: Network, path: Path, lookout: Lookout | None = None, **options: Any) -> None:
         """`options` are `Runtime.choose`'s."""
         runtime = Runtime.choose(**options)
         self.network, self.runtime, self.path, self.options = network, runtime, path, options
-        self.card = network.spec.card
+        self.card, self.lookout = network.spec.card, lookout
         runtime.place(network)
         runtime.freeze(network)
         self.encoders = [Encoder(member.frame, runtime) for member in network.each()]
-        self.sizes = sorted({member.frame.image_size for member in network.spec.members})
+        self.resizings = sorted({member.frame.resizing for member in network.spec.members})
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the folder for itself, on its own device."""
@@ -78,12 +80,12 @@ class Model:
         return faster, slower
 
     def prepare(self, image: Image.Image) -> list[np.ndarray]:
-        return [resize(image, size) for size in self.sizes]
+        return [resize(image, *resizing) for resizing in self.resizings]
 
     def encode(self, pixels: Sequence[np.ndarray]) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
         """A batch at each of the model's sizes → each member's (features, logits), and which frames are not black."""
-        images = dict(zip(self.sizes, map(self.runtime.images, pixels), strict=True))
-        return [each(images[each.model.spec.image_size]) for each in self.encoders], is_lit(images[self.sizes[0]])
+        images = dict(zip(self.resizings, map(self.runtime.images, pixels), strict=True))
+        return [each(images[each.model.spec.resizing]) for each in self.encoders], is_lit(images[self.resizings[0]])
 
     def predict(
         self, video: PathLike | Source, *, online: bool = False, fps: float | None = None, features: bool = False
@@ -100,30 +102,35 @@ class Model:
         expected = len(source.frame_ids(rate))
         for encoder in self.encoders:
             encoder.expect(expected)
-        numbers, lit, parts = [], [], []
+        glances: dict[int, Glance] = {}
+        lit, parts = [], []
         with progress(source.name, expected) as advance:
-            for ids, pixels in ahead(self._batches(source, rate)):
+            for seen, pixels in ahead(self._batches(source, rate)):
                 encoded, bright = self.encode(pixels)
                 # Features are kept only where something will read them.
                 kept = zip(encoded, temporal, strict=True)
                 parts.append([(f if features or needed else f[:, :0].clone(), z) for (f, z), needed in kept])
-                numbers += ids
+                glances |= seen
                 lit.append(bright)
-                advance(len(ids))
-        if not numbers:
+                advance(len(seen))
+        if not glances:
             raise TercetError(f"{source.path}: is too short to hold a frame.")
-        frames = np.array(numbers, np.int64)
+        frames = np.array(list(glances), np.int64)
         whole = [
             (torch.cat([f for f, _ in each]), torch.cat([z for _, z in each])) for each in zip(*parts, strict=True)
         ]
         probabilities = self._finish(whole, frames, torch.cat(lit), rate)
         pooled = torch.cat([f for f, _ in whole], dim=1).cpu().numpy() if features else None
-        return Scores(source.name, frames, probabilities, frames / rate, self.classes, pooled)
+        too_far_apart = rate < 1 and isinstance(source, VideoFile)
+        outside = find_outside(source, rate, self.lookout) if too_far_apart else outside_spans(glances.items(), rate)
+        identity = identify(source, rate, glances)
+        return Scores(source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity)
 
-    def _batches(self, source: Source, fps: float) -> Iterator[tuple[list[int], list[np.ndarray]]]:
-        frames = source.read(fps, self.prepare)
-        while batch := list(itertools.islice(frames, self.encoders[0].batch_size)):
-            yield [number for number, _ in batch], [np.stack(each) for each in zip(*(p for _, p in batch), strict=True)]
+    def _batches(self, source: Source, fps: float) -> Iterator[tuple[dict[int, Glance], list[np.ndarray]]]:
+        frames = source.read(fps, lambda image: (glance(image, self.lookout), self.prepare(image)))
+        while batch := dict(itertools.islice(frames, self.encoders[0].batch_size)):
+            seen, prepared = zip(*batch.values(), strict=True)
+            yield dict(zip(batch, seen, strict=True)), [np.stack(each) for each in zip(*prepared, strict=True)]
 
     @torch.no_grad()
     def _finish(
@@ -150,7 +157,8 @@ def _one_source(video: PathLike | Source) -> Source:
 
 def load(model: PathLike, *, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> Model:
     """Load a model folder. It needs no network. `compile` is left to the amount of work unless it is given."""
-    return Model(load_network(model), model_folder(model), device=device, precision=precision, compile=compile)
+    network, lookout = load_parts(model)
+    return Model(network, model_folder(model), lookout, device=device, precision=precision, compile=compile)
 
 
 @dataclass
@@ -190,7 +198,6 @@ def predict(
     options: dict[str, Any] = {"out": Path(out), "fps": fps, "features": features, "challenge": challenge}
     if workers.in_process or (len(sources) == 1 and workers.jobs.slurm is None):
         return predict_sources(loaded, list(sources.values()), **options)
-    PredictionWriter(Path(out), loaded.card, loaded.rate(fps))  # Refuse a wrong folder before any job starts.
 
     def share(number: int) -> Predicted:
         own = list(sources.values())[number :: workers.count]
@@ -200,7 +207,8 @@ def predict(
         except TercetError as error:
             return Predicted(Path(out), failed={source.name: f"{source.name}: {error}" for source in own})
 
-    done = workers.each(share, range(min(workers.count, len(sources))))
+    with writing(Path(out), loaded.card, loaded.rate(fps)):  # Refuses a wrong folder before any job starts.
+        done = workers.each(share, range(min(workers.count, len(sources))))
     written, skipped = [n for each in done for n in each.written], [n for each in done for n in each.skipped]
     return Predicted(Path(out), written, skipped, {name: why for each in done for name, why in each.failed.items()})
 
@@ -214,18 +222,19 @@ def predict_sources(
     features: bool = False,
     challenge: bool = False,
 ) -> Predicted:
-    writer, result = PredictionWriter(out, model.card, model.rate(fps)), Predicted(out)
-    for number, source in enumerate(sources):
-        try:
-            if writer.has(source, features=features, challenge=challenge):
-                result.skipped.append(source.name)
-                continue
-            for encoder in model.encoders:  # The videos still to come are probably about as long.
-                encoder.expect(len(source.frame_ids(writer.fps)) * (len(sources) - number))
-            writer.add(model.predict(source, fps=fps, features=features), source, challenge=challenge)
-            result.written.append(source.name)
-        except (TercetError, PermissionError, FileNotFoundError) as error:
-            result.failed[source.name] = str(error)
-            if len(sources) > 1:
-                say(f"Skipping {source.name}.")
+    result = Predicted(out)
+    with writing(out, model.card, model.rate(fps)) as writer:
+        for number, source in enumerate(sources):
+            try:
+                if writer.has(source, features=features, challenge=challenge):
+                    result.skipped.append(source.name)
+                    continue
+                for encoder in model.encoders:  # The videos still to come are probably about as long.
+                    encoder.expect(len(source.frame_ids(writer.fps)) * (len(sources) - number))
+                writer.add(model.predict(source, fps=fps, features=features), source, challenge=challenge)
+                result.written.append(source.name)
+            except (TercetError, PermissionError, FileNotFoundError) as error:
+                result.failed[source.name] = str(error)
+                if len(sources) > 1:
+                    say(f"Skipping {source.name}.")
     return result

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from tercet.console import say
-from tercet.data.cache import private_folder
 from tercet.files import atomic, digest
 from tercet.inference.onnx import onnx_runtime, traced
 from tercet.models.frame import FrameModel
+from tercet.user_cache import private_folder
 
 
 class Quantised:

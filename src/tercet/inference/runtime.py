@@ -1,11 +1,13 @@
 """Where and how a network runs: device, precision and compilation."""
 
 import os
+import re
 import shutil
 import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tercet.data.cache import private_folder
+from tercet.console import say
 from tercet.errors import TercetError
+from tercet.user_cache import private_folder
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 """What PyTorch computes in. With int8, the backbone runs outside it."""
@@ -28,9 +31,34 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+def _lacks_kernels(device: torch.device) -> str | None:
+    """Why the installed PyTorch cannot run on a GPU, if it cannot: it lists a card that it was not built for."""
+    if device.type != "cuda" or torch.version.hip:
+        return None
+    major, minor = torch.cuda.get_device_capability(device)
+    built = [(kind, int(number)) for kind, number in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))]
+    # Machine code (sm) runs on later cards of its own generation, and PTX (compute) on all later ones.
+    if not built or any(n <= 10 * major + minor and (kind == "compute" or n // 10 == major) for kind, n in built):
+        return None
+    return (
+        f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)} "
+        f"(compute capability {major}.{minor}). To use it, install a build of PyTorch that supports it."
+    )
+
+
+@cache
+def _automatic_device() -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator and (reason := _lacks_kernels(accelerator)):
+        say(f"Using the CPU. {reason}")
+        return torch.device("cpu")
+    return accelerator or torch.device("cpu")
+
+
 def gpus_for(device: str) -> int:
     """How many GPUs work with this `device` setting may spread over."""
-    return torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    uses_gpus = device == "cuda" or (device == "auto" and _automatic_device().type == "cuda")
+    return torch.cuda.device_count() if uses_gpus else 0
 
 
 @dataclass(frozen=True)
@@ -48,7 +76,7 @@ class Runtime:
             return cls(torch.device("cpu"), precision, compile=False)
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         try:
-            chosen = (accelerator or torch.device("cpu")) if device == "auto" else torch.device(device)
+            chosen = _automatic_device() if device == "auto" else torch.device(device)
         except RuntimeError:
             raise TercetError(f"Unknown device '{device}'. Use auto, cpu, cuda, cuda:N or mps.") from None
         if chosen.type != "cpu" and (
@@ -57,6 +85,8 @@ class Runtime:
             or (chosen.index or 0) >= torch.accelerator.device_count()
         ):
             raise TercetError(f"This machine has no device '{device}'. Use auto or cpu.")
+        if reason := _lacks_kernels(chosen):
+            raise TercetError(reason)
         if chosen.type == "cuda" and chosen.index is None and torch.cuda.is_initialized():
             chosen = torch.device("cuda", torch.cuda.current_device())
         if precision == "auto":

@@ -1,22 +1,18 @@
 """Playable copies and clips of a source: pictures only, and black wherever the user asked to leave them out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
 from tercet.console import progress
 from tercet.media import video
-from tercet.media.encode import video_writer
+from tercet.media.encode import remux, video_writer
 from tercet.media.sources import Source, VideoFile
+from tercet.media.times import Spans, overlaps
 
-Spans = Sequence[tuple[float, float]]
 _LONGEST_SIDE = 1280
 _BROWSER_CODECS = {".mp4": ("h264",), ".m4v": ("h264",), ".webm": ("vp8", "vp9")}
-
-
-def overlaps(start: float, end: float, spans: Spans) -> bool:
-    return any(start < after and first < end for first, after in spans)
 
 
 def browser_plays(source: Source) -> bool:
@@ -33,6 +29,25 @@ def browser_plays(source: Source) -> bool:
             and not first.interlaced_frame
             and abs(first.time or 0) < 0.05
         )
+
+
+def write_playable(source: Source, folder: Path, fps: float, end: float, hidden: Spans) -> str | None:
+    """Write the pictures up to `end` into a folder, and return the file's name. None if there were none.
+
+    Where nothing is to be left out and browsers play the source, its pictures are copied as they are.
+    """
+    if isinstance(source, VideoFile) and not hidden and browser_plays(source) and _shows_all_by(source, end):
+        name = f"video{'.webm' if source.path.suffix.lower() == '.webm' else '.mp4'}"
+        remux(source.path, folder / name)
+        return name
+    return "video.mp4" if write_copy(source, folder / "video.mp4", fps, 0, end, hidden) else None
+
+
+def _shows_all_by(source: VideoFile, end: float) -> bool:
+    """A file that was trimmed without re-encoding still holds pictures that no player shows, and nobody looked at."""
+    with video.open_video(source.path) as (file, stream):
+        packets = (packet for packet in file.demux(stream) if packet.size)
+        return all(not p.is_discard and p.pts is not None and 0 <= p.pts * p.time_base < end for p in packets)
 
 
 def write_copy(source: Source, path: Path, fps: float, start: float, end: float, hidden: Spans) -> bool:

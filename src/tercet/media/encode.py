@@ -1,4 +1,4 @@
-"""Writing H.264 video that any browser plays. It carries no audio and no metadata from any source."""
+"""Writing video that browsers play. Only its owner can read it, and it has no sound and no metadata from any source."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,8 +9,36 @@ import av
 from PIL import Image
 
 from tercet.files import atomic
+from tercet.media.video import open_video
 
 _TICKS_PER_S = 90_000
+_BT709, _LIMITED_RANGE = 1, 1
+_PICTURE_UNITS = "filter_units=pass_types=1-5|7-8"
+"""H.264's slices and parameter sets. Its other units can hold captions and a recorder's notes."""
+
+
+@contextmanager
+def _private_video(
+    path: Path, container: str, options: dict[str, str], *, as_it_goes: bool = False
+) -> Iterator[av.container.OutputContainer]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with nullcontext(path) if as_it_goes else atomic(path) as target:
+        target.touch(0o600, exist_ok=False)
+        with av.open(str(target.absolute()), "w", format=container, options=options) as file:
+            yield file
+
+
+def remux(source: Path, path: Path) -> None:
+    """Copy an MP4's or a WebM file's pictures, and nothing else, without decoding them."""
+    kind, options = ("webm", {}) if path.suffix == ".webm" else ("mp4", {"movflags": "+faststart"})
+    with open_video(source) as (file, stream), _private_video(path, kind, options) as copy:
+        copied = copy.add_stream_from_template(stream, opaque=True)
+        base = stream.time_base or Fraction(1, _TICKS_PER_S)
+        units = av.bitstream.BitStreamFilterContext(_PICTURE_UNITS if kind == "mp4" else "null", stream, copied)
+        for whole in (each for each in file.demux(stream) if each.size):
+            for packet in units.filter(whole):
+                packet.stream, packet.time_base = copied, base
+                copy.mux(packet)
 
 
 @contextmanager
@@ -19,18 +47,17 @@ def video_writer(path: Path, fps: float, *, as_it_goes: bool = False) -> Iterato
 
     The file appears when it is whole. `as_it_goes` is for a recording, which must play however it was stopped.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     flags = {"movflags": "+frag_keyframe+empty_moov" if as_it_goes else "+faststart"}
-    with (
-        nullcontext(path) if as_it_goes else atomic(path) as target,
-        av.open(str(target.absolute()), "w", format="mp4", options=flags) as file,
-    ):
+    with _private_video(path, "mp4", flags, as_it_goes=as_it_goes) as file:
         rate = Fraction(fps).limit_denominator(1001)
         # No reordered frames: with uneven times they make the container misstate its length.
         options = {"preset": "veryfast", "bf": "0", "g": str(max(round(2 * fps), 10))}
         stream = file.add_stream("libx264", rate=rate, options=options)
         stream.pix_fmt = "yuv420p"
         stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS_PER_S)
+        codec = stream.codec_context
+        codec.colorspace, codec.color_primaries, codec.color_trc = _BT709, _BT709, _BT709
+        codec.color_range = _LIMITED_RANGE
         last = -1
 
         def mux(frame: av.VideoFrame | None) -> None:
@@ -42,7 +69,9 @@ def video_writer(path: Path, fps: float, *, as_it_goes: bool = False) -> Iterato
             nonlocal last
             if last < 0:
                 stream.width, stream.height = (max(side // 2 * 2, 2) for side in image.size)
-            frame = av.VideoFrame.from_image(image)
+            frame = av.VideoFrame.from_image(image).reformat(
+                stream.width, stream.height, "yuv420p", dst_colorspace="ITU709", dst_color_range=_LIMITED_RANGE
+            )
             frame.pts = last = max(round(seconds * _TICKS_PER_S), last + 1)
             frame.time_base = stream.codec_context.time_base
             mux(frame)

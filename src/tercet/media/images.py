@@ -18,6 +18,14 @@ def read_image(path: Path) -> Image.Image:
         raise TercetError(f"{path}: not a readable image ({error}). Replace the file.") from None
 
 
-def resize(image: Image.Image, size: int) -> np.ndarray:
-    """The whole frame as a [size, size, 3] uint8 square, antialiased."""
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+def resize(image: Image.Image, size: int, antialias: bool = True) -> np.ndarray:
+    """The whole frame as a [size, size, 3] uint8 square. Without `antialias`, a pixel blends its 4 nearest alone."""
+    if antialias:
+        return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    pixels = np.asarray(image)
+    for _ in range(2):  # Rows, then columns.
+        places = ((np.arange(size) + 0.5) * len(pixels) / size - 0.5).clip(0, len(pixels) - 1)
+        before, share = places.astype(int), (places % 1)[:, None, None]
+        blended = pixels[before] * (1 - share) + pixels[np.minimum(before + 1, len(pixels) - 1)] * share
+        pixels = blended.swapaxes(0, 1)
+    return np.ascontiguousarray(pixels + 0.5, np.uint8)

@@ -5,7 +5,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
@@ -16,6 +17,7 @@ from tercet.media.video import decode
 
 _TIMEOUT_S = 5.0
 _RETRY_S = 0.25, 5.0
+_MAC_RATES = "30", "25", "60", "15"
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "tcp", "udp", "http", "https")
 
 
@@ -36,19 +38,29 @@ class Captured:
     """By `time.monotonic`."""
     connection: int
     """Goes up with each reconnection."""
+    number: int = 0
+    """How many frames came before it."""
+
+
+def is_file(source: str) -> bool:
+    return len(source) < 255 and Path(source).is_file()
 
 
 class Stream:
     """Reads on its own thread, so that a slow reader finds the newest frame and never a queue."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, every_frame: bool = False) -> None:
+        """With `every_frame`, a file waits for its reader. A camera cannot."""
         self.source, self.name = source, printable(source)
-        self.is_file = Path(source).is_file() if len(source) < 255 else False
+        self.is_file = is_file(source)
+        self._waits, self._taken = every_frame and self.is_file, True
         self._camera = not self.is_file and re.fullmatch(r"(/dev/video)?(\d+)|camera:(.+)", source)
         if not (self.is_file or self._camera or source.split("://")[0].lower() in _SCHEMES):
             raise TercetError(
                 f"{self.name}: expected a video file, a camera's number, camera:NAME, or an rtsp:// address."
             )
+        if self._camera and self._camera[2] and sys.platform == "win32":
+            raise TercetError("Windows knows a camera by its name. Give it as Device Manager does: camera:NAME.")
         self._changed, self._stop = threading.Condition(), threading.Event()
         self._newest: Captured | None = None
         self._error: BaseException | None = None
@@ -66,17 +78,23 @@ class Stream:
             self._changed.wait_for(lambda: self._ended or ready(), timeout)
             if self._ended and not ready():
                 raise self._error or EOFError
-            return ready()
+            if captured := ready():
+                self._taken = True
+                self._changed.notify_all()
+            return captured
 
     def close(self) -> None:
         self._stop.set()
+        with self._changed:
+            self._changed.notify_all()
         self._thread.join(2 * _TIMEOUT_S)
 
     def _run(self) -> None:
         try:
-            for captured in self._play() if self.is_file else self._receive():
+            for number, captured in enumerate(self._play() if self.is_file else self._receive()):
                 with self._changed:
-                    self._newest = captured
+                    self._changed.wait_for(lambda: self._taken or not self._waits or self._stop.is_set())
+                    self._newest, self._taken = replace(captured, number=number), False
                     self._changed.notify_all()
                 if self._stop.is_set():
                     break
@@ -88,7 +106,7 @@ class Stream:
 
     def _play(self) -> Iterator[Captured]:
         started = None
-        for shown in decode(Path(self.source)):
+        for shown in (each for each in decode(Path(self.source)) if each.end > each.start):
             started = started or time.monotonic()
             if self._stop.wait(max(started + shown.start - time.monotonic(), 0)):
                 return
@@ -123,12 +141,31 @@ class Stream:
         driver, device = {"darwin": ("avfoundation", name), "win32": ("dshow", f"video={name}")}.get(
             sys.platform, ("v4l2", f"/dev/video{name}" if name.isdigit() else name)
         )
+        # AVFoundation refuses any rate that the camera lacks, and most lack FFmpeg's default of 29.97.
+        for rate in _MAC_RATES if driver == "avfoundation" else ():
+            with suppress(OSError, av.FFmpegError):
+                return av.open(device, format=driver, options={"framerate": rate}, timeout=_TIMEOUT_S)
         return av.open(device, format=driver, timeout=_TIMEOUT_S)
+
+
+def _packets(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """A macOS camera does not wait for its next picture: it says to try again."""
+    last = time.monotonic()
+    while True:
+        try:
+            for packet in container.demux(stream):
+                yield packet
+                last = time.monotonic()
+            return
+        except BlockingIOError:
+            if time.monotonic() - last > _TIMEOUT_S:
+                raise
+            time.sleep(0.002)
 
 
 def _decode_past_damage(container: av.container.InputContainer) -> Iterator[av.VideoFrame]:
     for stream in container.streams.video[:1]:
-        for packet in container.demux(stream):
+        for packet in _packets(container, stream):
             try:
                 yield from stream.decode(packet)
             except av.InvalidDataError:

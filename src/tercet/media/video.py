@@ -24,7 +24,11 @@ MAX_FPS = 240
 TIME_SLACK_S = 1e-3
 """Containers round timestamps to as coarse as a millisecond."""
 _TRUNCATED_S = 2.0
-_SEEK_AFTER_S = 20.0
+_SEEK_AFTER_S = 1.0, 20.0
+"""Seeking beats decoding across a gap longer than that between key frames, taken to be within these bounds."""
+_MATRICES = {1: "ITU709", 4: "FCC", 5: "ITU601", 6: "ITU601", 7: "SMPTE240M"}
+"""By a frame's tag, which is a number from ITU-T H.273."""
+_UNTAGGED = 2
 _REORDERING = 8
 """How many packets away the next frame in display order is looked for."""
 
@@ -52,9 +56,16 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise TercetError(f"{path}: not a readable video ({error.strerror}). Copy or export it again.") from None
 
 
+def _colour_matrix(frame: av.VideoFrame) -> str | None:
+    """The one that the frame is tagged with. Without a tag, players take HD to be BT.709 and anything less BT.601."""
+    if frame.colorspace == _UNTAGGED:
+        return "ITU709" if frame.width >= 1280 or frame.height > 576 else "ITU601"
+    return _MATRICES.get(frame.colorspace)
+
+
 def to_image(frame: av.VideoFrame) -> Image.Image:
     """A decoded frame as a player shows it: 8-bit RGB, deinterlaced and upright."""
-    pixels: np.ndarray = frame.to_ndarray(format="rgb24")
+    pixels: np.ndarray = frame.to_ndarray(format="rgb24", src_colorspace=_colour_matrix(frame))
     if frame.interlaced_frame:
         # One field is one instant; half the lines are still more than a model looks at.
         pixels = np.repeat(pixels[::2], 2, axis=0)[: frame.height]
@@ -152,6 +163,21 @@ def _seeks_exactly(file: InputContainer) -> bool:
     return any(name in file.format.name for name in ("mp4", "matroska"))
 
 
+def can_seek(path: Path) -> bool:
+    with open_video(path) as (file, _):
+        return _seeks_exactly(file)
+
+
+def _worth_a_seek(path: Path) -> float:
+    """The shortest gap, in seconds, that is quicker to seek across than to decode."""
+    with open_video(path) as (file, stream):
+        if not _seeks_exactly(file):
+            return math.inf
+        packets = itertools.islice(file.demux(stream), 1, round(_SEEK_AFTER_S[1] / period(stream)) + 1)
+        between = next((count for count, packet in enumerate(packets, 1) if packet.is_keyframe), math.inf)
+        return float(np.clip(between * period(stream), *_SEEK_AFTER_S))
+
+
 def sample_count(seconds: float, fps: float) -> int:
     """How many of the times 0, 1/fps, 2/fps... come before `seconds`."""
     return max(math.ceil((seconds - TIME_SLACK_S) * fps), 0)
@@ -159,12 +185,11 @@ def sample_count(seconds: float, fps: float) -> int:
 
 def sample(path: Path, fps: float, wanted: Iterable[int] | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield (n, the frame on screen at n / fps seconds), for every n or for those wanted, in rising order."""
-    with open_video(path) as (file, _):
-        can_jump = _seeks_exactly(file)
+    seek_after = math.inf if wanted is None else _worth_a_seek(path)
     frames: Iterator[Shown] = iter(())
     shown: Shown | None = None
     for number in itertools.count() if wanted is None else wanted:
-        if shown is None or (can_jump and number / fps > shown.end + _SEEK_AFTER_S):
+        if shown is None or number / fps > shown.end + seek_after:
             frames = decode(path, number / fps, fps)
             shown = next(frames)
         while number >= sample_count(shown.end, fps):

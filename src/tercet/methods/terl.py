@@ -78,7 +78,10 @@ class Terl(Plain):
             for part in vocabulary.parts
             if part in settings.prototypes
         }
-        self.memberships = {part: nn.functional.one_hot(ids).T.float() for part, ids in self.parts.items()}
+        self.memberships = {
+            part: nn.functional.one_hot(ids, len(vocabulary.part(part).names)).T.float()
+            for part, ids in self.parts.items()
+        }
         self.needs_keys = settings.alpha > 0 or (settings.beta > 0 and bool(self.parts))
         self.run_keys: Callable[[Tensor], tuple[Tensor, Tensor]] = self.key_model.__call__
         self._new_keys: tuple[Tensor, Tensor] | None = None

@@ -13,8 +13,10 @@ from torch import Tensor
 
 from tercet.data.official import SPLITS
 from tercet.errors import TercetError
-from tercet.files import PathLike, require_empty
-from tercet.models.frame import FrameModel, frame_spec
+from tercet.files import PathLike
+from tercet.folders import require_empty, whole_folder
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.models.spec import MemberSpec, ModelSpec
 from tercet.models.store import prefixed, save_model, under
 from tercet.predictions.card import Card
@@ -74,7 +76,8 @@ def _convert(path: Path) -> FrameModel:
     outputs = len(head["bias"])
     if backbone is None or outputs not in (100, 131, 138):
         raise TercetError(f"{path}: expected a Swin with 100, 131 or 138 outputs, under keys that begin 'model.'.")
-    model = FrameModel(frame_spec(backbone, 224, CHOLEC_PHASES if outputs == 138 else ()), CHOLEC)
+    spec = frame_spec(backbone, 224, CHOLEC_PHASES if outputs == 138 else ())
+    model = FrameModel(spec.model_copy(update={"antialias": False}), CHOLEC)
     try:
         model.backbone.load_state_dict(checkpoint_filter_fn(weights, model.backbone))
     except RuntimeError:
@@ -113,5 +116,6 @@ def import_sd_swin(files: PathLike | Sequence[PathLike], out: PathLike, *, fold:
     note = "Its authors chose this checkpoint on the fold's test videos, so its score on those is too high."
     recipe = {"name": "sd-swin (imported)", "folds": folds}
     card = Card(vocabulary=CHOLEC, fps=1, trained_on=sorted(trained_on), recipe=recipe, caveat=note)
-    save_model(Path(out), ModelSpec(card=card, members=members, average="logits"), weights)
+    with whole_folder(Path(out)) as folder:
+        save_model(folder, ModelSpec(card=card, members=members, average="logits"), weights)
     return Path(out)

@@ -12,11 +12,18 @@ class FrameSpec(Record):
     """An architecture in timm's registry."""
     backbone_args: dict[str, Any] = {}
     image_size: int
+    antialias: bool = True
+    """False for weights that were trained on OpenCV's plain bilinear resize."""
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     phases: tuple[str, ...] = ()
     residual: float | None = None
     """If set, a triplet's logit is that of the product of its parts' probabilities, plus this × its own row's."""
+
+    @property
+    def resizing(self) -> tuple[int, bool]:
+        """The arguments of `resize`."""
+        return self.image_size, self.antialias
 
 
 class TcnSpec(Record):
@@ -61,7 +68,9 @@ class MemberSpec(Record):
 
 class ModelSpec(Record):
     format: str = "tercet-model"
-    version: int = 2
+    version: int = 3
     card: Card
     members: list[MemberSpec] = Field(min_length=1)
     average: Literal["probabilities", "logits"] = "probabilities"
+    lookout: str | None = None
+    """The architecture that takes a second look at frames that may be from outside the body."""

@@ -7,17 +7,19 @@ import numpy as np
 import torch
 
 from tercet.data.dataset import class_counts
+from tercet.models.lookout import Lookout, new_lookout
 from tercet.models.network import average
-from tercet.models.smoother import Smoother
 from tercet.models.spec import FrameSpec, MemberSpec, ModelSpec
-from tercet.models.store import WEIGHTS, prefixed, read_spec, read_weights, save_model
+from tercet.models.store import LOOKOUT, WEIGHTS, load_parts, prefixed, read_spec, read_weights, save_model
 from tercet.pipeline.feature_stages import FeatureStage, HeadStage, TemporalStage
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import MemberSettings, Recipe
 from tercet.pipeline.stage import Done, Stages
 from tercet.pipeline.teachers import Search, teach
+from tercet.pipeline.validation import Validation
 from tercet.predictions.card import Card, Record
+from tercet.predictions.seen import card_marks
 from tercet.predictions.thresholds import fit_thresholds
 
 
@@ -54,13 +56,8 @@ class Built:
 
     def validation_scores(self, inputs: Inputs) -> torch.Tensor:
         """The probabilities that this member gives the validation frames."""
-        scores = torch.from_numpy(np.load((self.temporal or self.frame).folder / VALIDATION_SCORES))
-        if (smoothing := self.spec().smoothing) is None:
-            return scores
-        smoother = Smoother(smoothing, inputs.fps, len(inputs.vocabulary))
-        frames = [torch.tensor(video.frames) for video in inputs.validation]
-        logits = torch.logit(scores, eps=1e-7).split([len(ids) for ids in frames])
-        return torch.cat([smoother(z, ids)[0] for z, ids in zip(logits, frames, strict=True)]).sigmoid()
+        scores = np.load((self.temporal or self.frame).folder / VALIDATION_SCORES)
+        return torch.from_numpy(Validation(inputs, self.settings.image_size, self.spec().smoothing).smoothed(scores))
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Trained:
 
 def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit: bool) -> Trained:
     """With `refit`, the validation videos only make the choices, and the final model trains on them too."""
-    members = recipe.each_member()
+    members = recipe.distinct_members(has_phases=bool(inputs.phases))
     labels = [f"member {number + 1}: " if len(members) > 1 else "" for number in range(len(members))]
     refit = refit and bool(inputs.validation)
     prefixes = [f"{prefix}{'selection: ' if refit else ''}{label}" for label in labels]
@@ -92,9 +89,9 @@ def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit:
 
 
 def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, given: Choices) -> Built:
-    stage = FrameStage(
-        prefix + ("student" if settings.distill else "frame model"), settings.frame(), inputs, given.epoch
-    )
+    label = prefix + ("student" if settings.distill else "frame model")
+    smoothing = None if settings.temporal else settings.smoothing
+    stage = FrameStage(label, settings.frame(), inputs, given.epoch, smoothing=smoothing)
     search = None
     if settings.distill:
         stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
@@ -115,6 +112,7 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
                 settings.device,
                 settings.precision,
                 settings.seed,
+                settings.image_size,
                 given.temporal_epoch,
             )
         )
@@ -126,6 +124,14 @@ def parents(recipe: Recipe) -> list[Card]:
     members = recipe.each_member()
     frames = [*members, *(member.teacher() for member in members if member.distill)]
     return [read_spec(init).card for init in {frame.init for frame in frames} if init]
+
+
+def _lookout(recipe: Recipe) -> Lookout | None:
+    """A parent model's, or a new one if the recipe downloads weights at all."""
+    members = recipe.each_member()
+    for parent in (member.init for member in members if member.init and read_spec(member.init).lookout):
+        return load_parts(parent)[1]
+    return new_lookout() if any(each.weights == "pretrained" and not each.init for each in members) else None
 
 
 def save(trained: Trained, folder: Path) -> None:
@@ -142,12 +148,8 @@ def save(trained: Trained, folder: Path) -> None:
         vocabulary=inputs.vocabulary,
         fps=inputs.fps,
         causal=all(member.temporal is None or member.temporal.causal for member in members),
-        trained_on=sorted(
-            {i for ids in [v.ids for v in inputs.train] + [c.trained_on for c in inherited] for i in ids}
-        ),
-        selected_on=sorted(
-            {i for ids in [v.ids for v in inputs.validation] + [c.selected_on for c in inherited] for i in ids}
-        ),
+        trained_on=card_marks(inputs.train, inputs.fps, (mark for card in inherited for mark in card.trained_on)),
+        selected_on=card_marks(inputs.validation, inputs.fps, (m for card in inherited for m in card.selected_on)),
         training_frames=sum(len(video.frames) for video in inputs.train),
         class_frames=class_counts(inputs.train).tolist(),
         caveat=next((card.caveat for card in inherited if card.caveat), None),
@@ -155,7 +157,11 @@ def save(trained: Trained, folder: Path) -> None:
         choices=[built.choices.model_dump(exclude_defaults=True) for built in trained.members],
     )
     spec = ModelSpec(card=card, members=members, average=recipe.average)
+    if lookout := _lookout(recipe):
+        spec.lookout, weights = lookout.architecture, weights | prefixed(LOOKOUT, lookout.state_dict())
     if videos := trained.validated_on.validation:
         votes = [built.validation_scores(trained.validated_on) for built in trained.validated]
-        spec.card.thresholds = fit_thresholds(np.concatenate([v.labels for v in videos]), average(spec, votes).numpy())
+        smallest = min(member.frame.image_size for member in members)
+        scores = Validation(trained.validated_on, smallest).final(average(spec, votes).numpy())
+        spec.card.thresholds = fit_thresholds(np.concatenate([video.labels for video in videos]), scores)
     save_model(folder, spec, weights)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from tercet.inference.runtime import Runtime
-from tercet.models.frame import FrameModel, freeze_first, new_backbone
+from tercet.models.backbone import freeze_first, new_backbone
+from tercet.models.frame import FrameModel
 from tercet.models.spec import FrameSpec
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.vocabulary import CHOLEC

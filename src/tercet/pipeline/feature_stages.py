@@ -22,6 +22,7 @@ from tercet.models.store import WEIGHTS, read_weights, write_weights
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, save_array, training_result
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.stage import Done, Result, Stage
+from tercet.pipeline.validation import Validation
 from tercet.training.batches import Sequences
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Schedule, Trainer
@@ -109,6 +110,7 @@ class TemporalStage(Stage):
     device: str
     precision: str
     seed: int
+    image_size: int | None
     until: int | None = None
 
     def detail(self) -> str:
@@ -116,7 +118,7 @@ class TemporalStage(Stage):
 
     def settings(self) -> dict[str, Any]:
         return {
-            "temporal": self.temporal.model_dump(mode="json"),
+            "temporal": self.temporal.model_dump(mode="json", exclude_defaults=True) | {"kind": self.temporal.kind},
             "features": self.features.name,
             "seed": self.seed,
             "until": self.until or self.temporal.epochs,
@@ -140,12 +142,14 @@ class TemporalStage(Stage):
         batches = settings.batches(Sequences(features, targets, [video.frames for video in inputs.train]), self.seed)
         starts = np.cumsum([len(targets)] + [len(video.frames) for video in inputs.validation])
 
+        validation = Validation(inputs, self.image_size)
+
         def probabilities() -> np.ndarray:
             spans = zip(inputs.validation, starts, starts[1:], strict=False)
             return np.concatenate([objective.predict(features[a:b], v.frames, from_frame[a:b]) for v, a, b in spans])
 
         def after_epoch(epoch: int) -> Metrics:
-            return {VALIDATION_AP: inputs.validation_ap(probabilities())} if inputs.validation else {}
+            return {VALIDATION_AP: validation.ap(probabilities())} if inputs.validation else {}
 
         schedule = Schedule(settings.optimizer, settings.epochs, self.seed, self.until, settings.select == "best")
         fitted = Trainer(objective, batches, schedule, runtime, folder).fit(self.label, after_epoch)

@@ -18,12 +18,14 @@ from tercet.methods.distillation import mean_soft_labels, read_soft_labels, soft
 from tercet.methods.losses import LOSSES
 from tercet.methods.plain import Plain, hard_targets, start_at_prior
 from tercet.methods.terl import Terl
-from tercet.models.frame import FrameModel, frame_spec, freeze_first, new_backbone
-from tercet.models.spec import FrameSpec
+from tercet.models.backbone import frame_spec, freeze_first, new_backbone
+from tercet.models.frame import FrameModel
+from tercet.models.spec import FrameSpec, SmoothingSpec
 from tercet.models.store import WEIGHTS, load_network, read_spec, write_weights
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import FrameSettings
 from tercet.pipeline.stage import Result, Stage
+from tercet.pipeline.validation import Validation
 from tercet.training.batches import FrameBatches
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Fitted, Schedule, Trainer
@@ -58,6 +60,8 @@ class FrameStage(Stage):
     """Save soft labels after each epoch, in place of weights."""
     teachers: tuple[Path, ...] = ()
     teacher_epochs: tuple[int, ...] = ()
+    smoothing: SmoothingSpec | None = None
+    """What the finished model will do to these scores, and so what validation does."""
 
     @property
     def epochs(self) -> int:
@@ -71,14 +75,20 @@ class FrameStage(Stage):
         return f"{self.frame.backbone} at {self.frame.image_size} px, {self.epochs} epochs"
 
     def settings(self) -> dict[str, Any]:
+        anywhere = self.frame.model_copy(update={"device": self.frame.device.split(":")[0]})
+        smoothing = self.smoothing if self.inputs.validation else None
         return {
-            "frame": self.frame.model_dump(mode="json") | {"device": self.frame.device.split(":")[0]},
+            "frame": anywhere.model_dump(mode="json", exclude_defaults=True),
+            "smoothing": smoothing and smoothing.model_dump(exclude_defaults=True),
             "videos": self.inputs.names(),
             "until": self.epochs,
             "teaches": self.teaches,
             "teachers": [teacher.name for teacher in self.teachers],
             "teacher_epochs": self.teacher_epochs,
         }
+
+    def methods(self) -> list[str]:
+        return ["frame", "terl"] if self.frame.terl else ["frame"]
 
     def content(self) -> object:
         start = read_spec(self.frame.init).card.id if self.frame.init else self.frame.weights
@@ -107,7 +117,7 @@ class FrameStage(Stage):
                 f"{settings.init}: is a {parent.backbone} at {parent.image_size} px, and a fine-tuned model stays so. "
                 "Leave backbone and image_size unset."
             )
-        return parent.model_copy(update=head)
+        return parent.model_copy(update=head | {"antialias": True})  # As the frames that it now trains on are.
 
     def trainer(self, folder: Path, team: Team = ALONE) -> Trainer:
         settings, runtime, videos = self.frame, self.runtime, self.inputs.train
@@ -156,6 +166,7 @@ class FrameStage(Stage):
         trainer, inputs = self.trainer(folder, team), self.inputs
         model = trainer.objective.model
         assert isinstance(model, FrameModel)
+        validation = Validation(inputs, model.spec.image_size, self.smoothing)
 
         def soft_labels(role: str, epoch: int) -> np.ndarray:
             frames = inputs.frames(getattr(inputs, role), model.spec.image_size)
@@ -168,7 +179,7 @@ class FrameStage(Stage):
         def after_epoch(epoch: int) -> Metrics:
             if self.teaches:
                 soft_labels("train", epoch)
-            return {VALIDATION_AP: inputs.validation_ap(soft_labels("validation", epoch))} if inputs.validation else {}
+            return {VALIDATION_AP: validation.ap(soft_labels("validation", epoch))} if inputs.validation else {}
 
         say(f"{self.label}: on {trainer.runtime}" + (f", {team.size} processes" if team.size > 1 else ""))
         fitted = trainer.fit(self.label, after_epoch)

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tercet.data.cache import CachedVideo, Frames, cache_frames
 from tercet.data.dataset import Video
-from tercet.evaluation.protocols import triplet_ap
 from tercet.files import digest
 from tercet.vocabulary import Vocabulary
 
@@ -42,9 +39,3 @@ class Inputs:
             arrays = each.video.frames, each.video.labels, each.video.phases
             hashes.append(digest(each.content, *(array.tobytes() for array in arrays if array is not None)))
         return digest(self.vocabulary.to_json(), self.fps, self.phases, hashes)
-
-    def validation_ap(self, probabilities: np.ndarray) -> float:
-        """Triplet AP of [validation frames, ≥ triplets] probabilities."""
-        starts = np.cumsum([len(video.frames) for video in self.validation])[:-1]
-        scores = np.split(probabilities[:, : len(self.vocabulary)], starts)
-        return triplet_ap(self.vocabulary, [video.labels for video in self.validation], scores)

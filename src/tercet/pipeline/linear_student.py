@@ -10,26 +10,26 @@ import numpy as np
 from tercet.methods.distillation import read_soft_labels, soft_label_file
 from tercet.pipeline.feature_stages import FEATURES, write_features
 from tercet.pipeline.frame_stage import FrameStage
-from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.stage import Result, Stage
+from tercet.pipeline.validation import Validation
 from tercet.training.team import ALONE, Team
 
 _RIDGE = 0.1
 """As a share of the features' mean variance."""
 
 
-def linear_student_ap(features: np.ndarray, soft_labels: Iterable[np.ndarray], inputs: Inputs) -> list[float]:
+def linear_student_ap(features: np.ndarray, soft_labels: Iterable[np.ndarray], validation: Validation) -> list[float]:
     """The validation AP of a ridge regression onto each set of soft labels.
 
     `features` holds the training frames, then the validation frames. All the students share one matrix inverse.
     """
-    count = sum(len(video.frames) for video in inputs.train)
+    count = sum(len(video.frames) for video in validation.inputs.train)
     mean = features[:count].mean(axis=0)
-    train, validation = features[:count] - mean, features[count:] - mean
+    train, held_out = features[:count] - mean, features[count:] - mean
     gram = (train.T @ train).astype(float)
-    readout = validation @ np.linalg.inv(gram + (_RIDGE * gram.diagonal().mean() + 1e-9) * np.eye(len(gram)))
+    readout = held_out @ np.linalg.inv(gram + (_RIDGE * gram.diagonal().mean() + 1e-9) * np.eye(len(gram)))
     scores = (readout @ (train.T @ (soft - soft.mean(axis=0))) + soft.mean(axis=0) for soft in soft_labels)
-    return [inputs.validation_ap(each) for each in scores]
+    return [validation.ap(each) for each in scores]
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,9 @@ class LinearStudents(Stage):
     def settings(self) -> dict[str, Any]:
         return {"student": self.student.settings(), "teacher": self.teacher.name}
 
+    def methods(self) -> list[str]:
+        return [self.kind, "features"]
+
     def content(self) -> object:
         return self.student.content()
 
@@ -58,5 +61,7 @@ class LinearStudents(Stage):
         write_features(folder, self.label, model, inputs, self.student.runtime)
         files = (soft_label_file(self.teacher, epoch) for epoch in range(1, self.teacher_epochs + 1))
         soft_labels = (read_soft_labels(file, inputs.train)[:, : len(inputs.vocabulary)] for file in files)
-        aps = linear_student_ap(np.load(folder / FEATURES, mmap_mode="r"), soft_labels, inputs)
+        aps = linear_student_ap(
+            np.load(folder / FEATURES, mmap_mode="r"), soft_labels, Validation(inputs, model.spec.image_size)
+        )
         return {"signal": [None if np.isnan(ap) else ap for ap in aps]}

@@ -13,7 +13,7 @@ from tercet.files import PathLike, read_yaml
 from tercet.methods.distillation import DistillSettings
 from tercet.methods.temporal import TemporalSettings
 from tercet.methods.terl import TerlSettings
-from tercet.models.frame import has_batch_norm
+from tercet.models.backbone import has_batch_norm
 from tercet.models.spec import SmoothingSpec
 from tercet.models.store import read_spec
 from tercet.pipeline import automatic
@@ -122,6 +122,11 @@ class Recipe(MemberSettings):
         shared = self.model_dump(include=set(MemberSettings.model_fields))
         return [MemberSettings(**_merged(shared, changes)) for changes in self.members or [{}]]
 
+    def distinct_members(self, *, has_phases: bool) -> list[MemberSettings]:
+        """Without those that this dataset would make the same as an earlier one."""
+        members = [each.model_copy(update={"phase": each.phase and has_phases}) for each in self.each_member()]
+        return [member for number, member in enumerate(members) if member not in members[:number]]
+
     def public(self) -> dict[str, Any]:
         """The settings as a model stores them: without the paths of the user's machine."""
 
@@ -219,11 +224,16 @@ def load_recipe(recipe: PathLike, overrides: Overrides = ()) -> Recipe:
         changes = {"backbone": frame.backbone, "image_size": frame.image_size} | changes
     for key in changes:
         _forget(settings, key.split("."))
-    given = dict(dotted(_with(settings, changes)))
+    return recipe_of(_with(settings, changes), recipe)
+
+
+def recipe_of(settings: dict[str, Any], name: PathLike) -> Recipe:
+    """Check settings, some of which may be `auto`. Those that are missing take their defaults."""
+    given = dict(dotted(settings))
     # The smallest dataset has the longest schedule, so these refuse nothing that some dataset would allow.
     stand_ins = automatic.choose(1, "backbone", batch_norm=True)
     left = {key: value for key, value in stand_ins.items() if given.get(key) == "auto"}
-    checked = _checked(_with(settings, left), recipe)
+    checked = _checked(_with(copy.deepcopy(settings), left), name)
     checked._automatic = tuple(left)
     return checked
 

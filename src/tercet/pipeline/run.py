@@ -5,10 +5,13 @@ from typing import Any
 
 from tercet.errors import TercetError, listing
 from tercet.files import children, write_json
+from tercet.pipeline.recipe import recipe_of
 from tercet.pipeline.teachers import Search
+from tercet.pipeline.versions import METHOD_VERSIONS
 from tercet.predictions.card import Record, read_record
 
 RUN_FILE = "run.json"
+_WORDING = ("name", "description", "compile", "accumulate")
 
 
 class FoldRecord(Record):
@@ -18,11 +21,17 @@ class FoldRecord(Record):
     searches: list[Search] = []
     mean_ap: dict[str, float | None] | None = None
     """On the test videos, under the official protocol."""
+    methods: dict[str, int] = {}
+    """The versions that trained it. Version 1 of a run does not say."""
+
+    @property
+    def is_from_other_methods(self) -> bool:
+        return not self.methods or any(METHOD_VERSIONS.get(name) != version for name, version in self.methods.items())
 
 
 class RunRecord(Record):
     format: str = "tercet-run"
-    version: int = 1
+    version: int = 2
     recipe: dict[str, Any]
     data: str
     data_id: str
@@ -32,6 +41,11 @@ class RunRecord(Record):
     """Relative to the run."""
     folds: dict[int, FoldRecord] = {}
     """The finished ones, by number."""
+
+    def work(self) -> dict[str, Any]:
+        """The settings that decide its models. One that was added since it was written has its default."""
+        settings = recipe_of(self.recipe, self.recipe.get("name", "")).written()
+        return {key: value for key, value in settings.items() if key not in _WORDING}
 
     def write(self, folder: Path) -> None:
         write_json(folder / RUN_FILE, self.model_dump(mode="json"))
@@ -50,10 +64,8 @@ def claim(folder: Path, wanted: RunRecord) -> RunRecord:
             )
         return wanted
     earlier = read_run(folder)
-    ignored = ("name", "description", "compile", "accumulate")
-    differences = [
-        key for key, value in wanted.recipe.items() if key not in ignored and earlier.recipe.get(key) != value
-    ]
+    before = earlier.work()
+    differences = [key for key, value in wanted.work().items() if before[key] != value]
     differences += ["split"] if earlier.split != wanted.split else []
     differences += ["dataset"] if earlier.data != wanted.data and earlier.data_id != wanted.data_id else []
     if not differences:

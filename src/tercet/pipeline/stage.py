@@ -13,6 +13,7 @@ from tercet.console import clock, say
 from tercet.errors import TercetError
 from tercet.files import digest, read_versioned, remove, remove_partial, write_json
 from tercet.jobs import Workers
+from tercet.pipeline.versions import METHOD_VERSIONS
 from tercet.training.loop import CHECKPOINT
 from tercet.training.team import ALONE, Team, joined
 
@@ -37,8 +38,19 @@ class Stage:
         return ""
 
     def settings(self) -> dict[str, Any]:
-        """What decides the outcome, with earlier stages named by their folders."""
+        """What decides the outcome, with earlier stages named by their folders.
+
+        Settings at their defaults are left out, so that adding a setting changes no key.
+        """
         raise NotImplementedError
+
+    def methods(self) -> list[str]:
+        """The names, in `METHOD_VERSIONS`, of the methods that it uses."""
+        return [self.kind]
+
+    def key(self) -> str:
+        versions = {name: METHOD_VERSIONS[name] for name in self.methods()}
+        return f"{self.kind}-{digest(versions, self.settings(), self.content())[:12]}"
 
     def content(self) -> object:
         """Hashes of the data that it reads. Finding them may mean decoding frames."""
@@ -66,6 +78,7 @@ class Stages:
     def __init__(self, root: Path, workers: Workers, team: Team = ALONE) -> None:
         self.root, self.workers, self.team = root, workers, team
         self.used: dict[Path, Done] = {}
+        self.methods: set[str] = set()
 
     def get(self, stage: Stage) -> Done:
         return self.get_all([stage])[0]
@@ -74,10 +87,11 @@ class Stages:
         """Finish stages that do not depend on each other."""
         finished = self.workers.each(self._finish, stages)
         self.used |= {done.folder: done for done in finished}
+        self.methods |= {name for stage in stages for name in stage.methods()}
         return finished
 
     def _finish(self, stage: Stage) -> Done:
-        folder = self.root / f"{stage.kind}-{digest(stage.settings(), stage.content())[:12]}"
+        folder = self.root / stage.key()
         folder.mkdir(parents=True, exist_ok=True)
         # This lock keeps a stage from being handed out twice; the one in `finish` is held by whoever does the work.
         with FileLock(folder / ".claim.lock"):
@@ -93,7 +107,8 @@ def finish(stage: Stage, folder: Path, team: Team) -> None:
     with FileLock(folder / ".lock"):
         if not (folder / STAGE_FILE).exists():
             say(f"{stage.label}: {'resuming' if (folder / CHECKPOINT).exists() else 'starting'}")
-            remove_partial(folder)
+            for place in (folder, *folder.glob("*/")):
+                remove_partial(place)
             started = time.monotonic()
             if stage.spreads:
                 team.exchange((stage, folder))

@@ -2,11 +2,12 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 from tercet.console import say
@@ -15,12 +16,13 @@ from tercet.data.dataset import Dataset, Video
 from tercet.data.load import require_outside
 from tercet.data.splits import Fold, hold_out, make_folds
 from tercet.errors import TercetError, counted, listing
-from tercet.evaluation.evaluate import Evaluation, evaluate
-from tercet.files import PathLike, digest, remove, write_json
+from tercet.evaluation.evaluate import Evaluation, evaluate, over_folds
+from tercet.files import PathLike, digest, write_json
+from tercet.folders import held
 from tercet.inference.predictor import load, predict_sources
 from tercet.inference.runtime import gpus_for
 from tercet.jobs import Jobs, Workers
-from tercet.models.store import read_spec
+from tercet.models.store import checked_weights, read_spec
 from tercet.pipeline import build
 from tercet.pipeline.catalogue import DEFAULT_RECIPE
 from tercet.pipeline.estimate import roughly, training_seconds
@@ -29,7 +31,9 @@ from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import Overrides, Recipe, load_recipe
 from tercet.pipeline.run import FoldRecord, RunRecord, claim, read_run
 from tercet.pipeline.stage import Plan, Result, Stage, Stages, read_stage, with_team
+from tercet.pipeline.versions import METHOD_VERSIONS
 from tercet.predictions.folder import merge
+from tercet.predictions.seen import how_seen, marks_of
 from tercet.training.log import write_metrics
 from tercet.training.team import ALONE, Team
 
@@ -42,6 +46,8 @@ class Run:
     models: dict[int, Path]
     evaluations: dict[int, Evaluation]
     """Of the folds that have test videos."""
+    together: Evaluation | None = None
+    """Of all those folds' videos at once, as `evaluate` gives it. None for one fold, or folds that share a video."""
 
     @property
     def model(self) -> Path:
@@ -51,13 +57,7 @@ class Run:
 
     def summary(self) -> dict[str, tuple[float, float | None]]:
         """Each AP's mean and sample standard deviation over the folds."""
-        results = [evaluation.mean_ap for evaluation in self.evaluations.values()]
-        columns = {key: [r[key] or 0.0 for r in results] for key in (results or [{}])[0] if results[0][key] is not None}
-        return {key: mean_and_deviation(values) for key, values in columns.items()}
-
-
-def mean_and_deviation(values: list[float]) -> tuple[float, float | None]:
-    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None
+        return over_folds([evaluation.mean_ap for evaluation in self.evaluations.values()])
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,18 @@ def train(
         job = _Job(settings, dataset, folder, folds, split is None, Path(stage_folder or folder / "stages"))
         numbers = _fold_numbers(fold, folds, split)
         job.require_unseen_tests(numbers)
-        record = claim(folder, job.record())
-        # A cluster's nodes are not this machine, and a finished run has nothing left to time.
-        job.announce(numbers, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers})
-        with job.lock():
-            record.write(folder)
-        results = workers.each(lambda number: job.run_fold(number, workers, team), numbers)
-        models = {number: job.fold_folder(number) / "model" for number in numbers}
-        return Run(folder, models, {number: result for number, result in zip(numbers, results, strict=True) if result})
+        job.require_phases()
+        wanted = job.record()
+        with held(folder, [wanted.work(), wanted.split, wanted.data_id], below=["fold-*"]):
+            record = claim(folder, wanted)
+            # A cluster's nodes are not this machine, and a finished run has nothing left to time.
+            job.announce(numbers, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers})
+            with job.lock():
+                claim(folder, wanted).write(folder)  # Another command may have finished a fold since.
+            results = workers.each(lambda number: job.run_fold(number, workers, team), numbers)
+            models = {number: job.fold_folder(number) / "model" for number in numbers}
+            evaluations = {number: result for number, result in zip(numbers, results, strict=True) if result}
+            return Run(folder, models, evaluations, job.score_together(list(evaluations)))
 
     return with_team(lead) or Run(folder, {}, {})
 
@@ -162,7 +166,6 @@ class _Job:
 
     def lock(self) -> FileLock:
         """Folds of one run may be trained by separate commands at once."""
-        self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / ".lock")
 
     def fold_folder(self, number: int) -> Path:
@@ -180,9 +183,22 @@ class _Job:
         )
 
     def require_unseen_tests(self, numbers: list[int]) -> None:
-        known = {each for card in build.parents(self.recipe) for each in card.trained_on + card.selected_on}
-        if seen := [video.name for n in numbers for video in self.folds[n - 1].test if known.intersection(video.ids)]:
-            raise TercetError(f"The model in `init` has seen the test videos {listing(seen)}. Test on other videos.")
+        tests = [video for number in numbers for video in self.folds[number - 1].test]
+        for card in build.parents(self.recipe):
+            if seen := [v.name for v in tests if how_seen(card, marks_of(v, self.dataset.fps), v.patient)]:
+                raise TercetError(
+                    f"The model in `init` has seen the test videos {listing(seen)}, or their patients. "
+                    "Test on other videos."
+                )
+
+    def require_phases(self) -> None:
+        if self.recipe.phase and not self.dataset.phases:
+            raise TercetError(f"phase=true needs phase labels, and {self.dataset.root} has none. Leave it out.")
+        members = self.recipe.each_member()
+        if not self.dataset.phases and any(member.phase for member in members):
+            say(f"{self.dataset.root} has no phases, so no member learns them.")
+        if repeated := len(members) - len(self.recipe.distinct_members(has_phases=bool(self.dataset.phases))):
+            say(f"Leaving out {counted(repeated, 'member')} that would be the same as another.")
 
     def announce(self, numbers: list[int], *, timed: bool) -> None:
         plan = Plan()
@@ -230,44 +246,72 @@ class _Job:
         label, model = f"{self._prefix(number)}test predictions", self.fold_folder(number) / "model"
         return PredictStage(label, model, self.folds[number - 1].test, self.recipe)
 
+    def _kept(self, number: int) -> FoldRecord | None:
+        """A fold that other versions of the methods finished. An upgrade does not train it again."""
+        finished = read_run(self.folder).folds.get(number)
+        if finished is None or not finished.is_from_other_methods:
+            return None
+        try:
+            checked_weights(self.fold_folder(number) / "model")
+        except TercetError:
+            return None
+        say(f"{self._prefix(number)}Keeping the model that another version trained. To train anew, use another --out.")
+        return finished
+
     def run_fold(self, number: int, workers: Workers, team: Team) -> Evaluation | None:
-        fold, folder, stages = (
-            self.folds[number - 1],
-            self.fold_folder(number),
-            Stages(self.stage_folder, workers, team),
-        )
-        trained = self._build(number, stages)
-        build.save(trained, folder / "model")
-        evaluation = None
-        if fold.test:
-            merge([stages.get(self._predict_stage(number)).folder / "predictions"], folder / "predictions")
-            if any(video.labels.any() for video in fold.test):
-                evaluation = evaluate(folder / "predictions", replace(self.dataset, videos=list(fold.test)))
-                write_json(folder / "evaluation.json", evaluation.to_json())
-        with self.lock():
-            record = read_run(self.folder)
-            record.folds[number] = FoldRecord(
+        fold, folder = self.folds[number - 1], self.fold_folder(number)
+        stages = Stages(self.stage_folder, workers, team)
+        if (finished := self._kept(number)) is None:
+            trained = self._build(number, stages)
+            build.save(trained, folder / "model")
+            finished = FoldRecord(
                 videos=fold.names(),
-                stages={done.folder.name: done.label for done in stages.used.values()},
+                stages={},
                 searches=[built.search for built in trained.validated if built.search],
-                mean_ap=evaluation.mean_ap if evaluation else None,
+                methods={name: version for name, version in METHOD_VERSIONS.items() if name in stages.methods},
             )
+        predicted = stages.get(self._predict_stage(number)).folder / "predictions" if fold.test else None
+        with self.lock():
+            if predicted:
+                merge([predicted], folder / "predictions")
+            if evaluation := self._score(folder, fold.test):
+                write_json(folder / "evaluation.json", evaluation.to_json())
+            finished.stages |= {done.folder.name: done.label for done in stages.used.values()}
+            finished.mean_ap = evaluation.mean_ap if evaluation else None
+            record = read_run(self.folder)
+            record.folds[number] = finished
             record.write(self.folder)
             self._gather(record)
         return evaluation
 
+    def _score(self, folder: Path, videos: Sequence[Video]) -> Evaluation | None:
+        if not any(video.labels.any() for video in videos):
+            return None
+        return evaluate(folder / "predictions", replace(self.dataset, videos=list(videos)))
+
+    @cached_property
+    def _tests_once(self) -> bool:
+        """Whether no video is a test video of two folds, so that their predictions can share a folder."""
+        tests = [video for fold in self.folds for video in fold.test]
+        return len(tests) == len({*tests})
+
+    def score_together(self, numbers: list[int]) -> Evaluation | None:
+        if len(numbers) < 2 or not self._tests_once:
+            return None
+        with self.lock():
+            return self._score(self.folder, [video for number in numbers for video in self.folds[number - 1].test])
+
     def _gather(self, record: RunRecord) -> None:
         """Put all finished folds' metrics in one file, and their predictions in one folder."""
-        labels = {name: label for fold in record.folds.values() for name, label in fold.stages.items()}
+        stages = [stage for fold in record.folds.values() for stage in fold.stages.items()]
+        labels = {name: label for name, label in stages if (self.stage_folder / name).exists()}
         histories = {
             label: read_stage(self.stage_folder / name)["result"].get("history", []) for name, label in labels.items()
         }
         write_metrics(
             self.folder / "metrics.csv", [{"stage": k, **row} for k, rows in histories.items() for row in rows]
         )
-        if len(self.folds) > 1:
-            tested = {number: fold.videos["test"] for number, fold in record.folds.items() if fold.videos["test"]}
-            names = [name for each in tested.values() for name in each]
-            remove(self.folder / "predictions")
-            if names and len(names) == len({*names}):
-                merge([self.fold_folder(number) / "predictions" for number in tested], self.folder / "predictions")
+        tested = [number for number, fold in record.folds.items() if fold.videos["test"]]
+        if len(self.folds) > 1 and tested and self._tests_once:
+            own = {video.name for fold in self.folds for video in fold.test}
+            merge([self.fold_folder(n) / "predictions" for n in tested], self.folder / "predictions", withdrawn=own)

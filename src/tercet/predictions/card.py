@@ -38,7 +38,7 @@ class Card(Record):
     causal: bool = True
     """Whether a frame's scores depend on that frame and earlier ones only."""
     trained_on: list[str] = []
-    """Fingerprints and official ids, never names."""
+    """Marks of videos and patients, which `seen.py` makes and reads. Never names."""
     selected_on: list[str] = []
     """The same for videos that only chose an epoch or a threshold."""
     training_frames: int | None = None

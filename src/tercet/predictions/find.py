@@ -7,23 +7,26 @@ from pathlib import Path
 
 from tercet.console import say
 from tercet.data.load import require_outside
-from tercet.data.names import clean
 from tercet.errors import TercetError, listing, suggestion
-from tercet.files import PathLike, require_empty
+from tercet.files import PathLike
+from tercet.folders import require_empty, whole_folder
 from tercet.media.copies import write_copy
+from tercet.media.times import Spans
 from tercet.predictions.folder import Predictions
-from tercet.predictions.operation import Footage, operations
+from tercet.predictions.footage import Footage
+from tercet.predictions.operation import read_operation
+from tercet.predictions.redaction import Redaction
 from tercet.predictions.segments import Segment
-from tercet.vocabulary import Vocabulary
+from tercet.vocabulary import Vocabulary, class_key
 
 
 def matching(pattern: str, vocabulary: Vocabulary) -> set[str]:
     """The classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special."""
-    literal = re.sub(r"\s*/\s*", "/", clean(pattern)).replace("[", "[[]")
+    literal = class_key(pattern).replace("[", "[[]")
     found = {
         name
         for name, triplet in zip(vocabulary.names, vocabulary.triplets, strict=True)
-        if any(fnmatchcase(text, literal) for text in (name, *triplet))
+        if any(fnmatchcase(class_key(text), literal) for text in (name, *triplet))
     }
     if not found:
         raise TercetError(f"No class matches '{pattern}'. {suggestion(pattern, vocabulary.names)}")
@@ -37,33 +40,47 @@ def find(
     clips: PathLike | None = None,
     source: PathLike | None = None,
     exclude: PathLike | None = None,
+    show: PathLike | None = None,
+    hide_outside: bool = True,
     threshold: float | None = None,
 ) -> list[Segment]:
     """Every segment of the matching classes. With `clips`, each is also written to that folder as an MP4 file.
 
-    `exclude` is a table of spans (video, start, end) that are black in the clips.
+    No segment or clip has time that is outside the body, or in the table `exclude` (video, start, end). `show` is such
+    a table of time that was wrongly taken for outside, and `hide_outside=False` says that all of it was.
     """
     opened = Predictions.open(predictions)
+    footage = Footage(opened, source, Redaction(exclude, show, hide_outside))
+    if clips is not None:
+        require_empty(Path(clips))  # An earlier clip could show what is now to be left out.
     found: list[Segment] = []
-    rates, notes = {}, set()
-    for operation in operations(opened, threshold):
+    plans, notes = {}, set()
+    for name in opened.files:
+        operation = read_operation(opened, name, threshold)
         wanted = matching(pattern, operation.vocabulary)
+        pictures = clips is not None and any(segment.action in wanted for segment in operation.segments)
+        operation = operation.hiding(footage.hidden(name, operation.fps, operation.duration, pictures=pictures))
+        operation.hidden.announce(name)
         found += [segment for segment in operation.segments if segment.action in wanted]
-        rates[operation.name] = operation.fps
+        plans[name] = operation.fps, operation.hidden.spans
         notes.add(operation.threshold_note)
     say(" ".join(sorted(notes)))
-    if clips is None:
-        return found
-    footage, folder = Footage(opened, source, exclude), Path(clips)
+    return found if clips is None else _with_clips(found, footage, plans, Path(clips))
+
+
+def _with_clips(
+    found: list[Segment], footage: Footage, plans: dict[str, tuple[float, Spans]], folder: Path
+) -> list[Segment]:
+    """`plans` has each video's rate and hidden spans."""
     sources = {video: footage.source(video) for video in dict.fromkeys(segment.video for segment in found)}
     if lost := [video for video, each in sources.items() if each is None]:
         raise TercetError(f"Cannot find the pictures of {listing(lost)}. Say where they are with --source.")
     require_outside(folder, [each.path for each in sources.values() if each])
-    require_empty(folder)  # An earlier clip could show what is now to be left out.
-    for number, segment in enumerate(found):
-        action = re.sub(r"\W+", "-", segment.action).strip("-")[:80]
-        path = folder / f"{number + 1:04}_{segment.video[:100]}_{segment.start:g}s_{action}.mp4"
-        pictures, fps = sources[segment.video], rates[segment.video]
-        if pictures and write_copy(pictures, path, fps, segment.start, segment.end, footage.spans(segment.video)):
-            found[number] = replace(segment, clip=str(path))
+    with whole_folder(folder, private=True) as staging:
+        for number, segment in enumerate(found):
+            action = re.sub(r"\W+", "-", segment.action).strip("-")[:80]
+            name = f"{number + 1:04}_{segment.video[:100]}_{segment.start:g}s_{action}.mp4"
+            pictures, (fps, hidden) = sources[segment.video], plans[segment.video]
+            if pictures and write_copy(pictures, staging / name, fps, segment.start, segment.end, hidden):
+                found[number] = replace(segment, clip=str(folder / name))
     return found

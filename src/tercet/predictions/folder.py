@@ -1,17 +1,28 @@
 """A folder of predictions: a score file per video, and `predictions.json` to say what made them."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from filelock import FileLock
+from pydantic import AfterValidator
 
+from tercet.data.dataset import Video
+from tercet.data.load import find_sources
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike, atomic, children, write_json
-from tercet.media.sources import Source
+from tercet.folders import delete_written, held
+from tercet.media.identity import Identity
+from tercet.media.sources import FrameFolder, Source, VideoFile
+from tercet.media.survey import identify, identity_at
+from tercet.media.video import VIDEO_SUFFIXES
 from tercet.predictions.card import Card, Record, read_record
 from tercet.predictions.scores import Scores, read_scores, write_challenge_json, write_csv
+from tercet.predictions.seen import marks_of
 from tercet.vocabulary import Vocabulary
 
 MANIFEST = "predictions.json"
@@ -19,6 +30,8 @@ _SUFFIXES = (".csv", ".txt", ".json")
 
 
 class Entry(Record):
+    """What is known of the video behind a score file."""
+
     model: str
     source: str
     """Where the video was when it was read."""
@@ -26,11 +39,44 @@ class Entry(Record):
     stamp: str
     """Changes with the source's files, so that a rerun knows what is finished."""
     fps: float
+    identity: Annotated[str, AfterValidator(lambda text: str(Identity.parse(text)))] | None = None
+    outside: list[tuple[float, float]] | None = None
+    """When the video is outside the body. Version 1 has neither this nor the identity."""
+
+    def at_its_path(self) -> Source | None:
+        """Whatever is now where the video was."""
+        path = Path(self.source)
+        with suppress(TercetError):
+            return next(iter(find_sources([path]).values()))
+        return None
+
+    def is_of(self, source: Source, *, by_name: bool = False) -> bool:
+        """Whether a source has this video's pictures at the same times. `by_name`: its name says that it should."""
+        if source.fingerprint == self.fingerprint:
+            return True
+        original = None if self.identity else self.at_its_path()
+        if original and original.fingerprint == self.fingerprint:
+            known = identify(original, self.fps)
+        else:
+            known = Identity.parse(self.identity or "")
+        if not known:
+            return False
+        verdict = known.in_step(identify(source, self.fps), loosely=by_name)
+        if verdict is None:
+            verdict = known.in_step(identity_at(source, self.fps, known.samples["second"]), loosely=by_name)
+        if verdict is None:  # A few frames of a long video can miss all the seconds that were hashed.
+            return by_name and isinstance(source, FrameFolder) and Path(self.source).suffix.lower() in VIDEO_SUFFIXES
+        return verdict
+
+    def has_surveyed(self, source: Source) -> bool:
+        """Whether `outside` was found in this very source. A copy could show what the predicted one had blacked out."""
+        same_file = isinstance(source, VideoFile) and source.fingerprint == self.fingerprint
+        return self.outside is not None and (same_file or source.stamp() == self.stamp)
 
 
 class Manifest(Record):
     format: str = "tercet-predictions"
-    version: int = 1
+    version: int = 2
     models: dict[str, Card] = {}
     """By id. A cross-validation's predictions have one for each fold."""
     videos: dict[str, Entry] = {}
@@ -80,6 +126,21 @@ class Predictions:
         entry = self.manifest.videos.get(video)
         return self.manifest.models[entry.model] if entry else None
 
+    def marks(self, name: str, labelled: Video | None) -> list[str]:
+        """What a model's card would know one of the manifest's videos by."""
+        entry = self.manifest.videos[name]
+        if entry.identity or labelled is None:
+            return [entry.fingerprint, *filter(None, [entry.identity]), *(labelled.ids if labelled else [])]
+        return [entry.fingerprint, *marks_of(labelled, entry.fps)]
+
+    def require_made_from(self, video: str, source: Source) -> None:
+        """Refuse a source that only has a predicted video's name. Other tools' files cannot be checked."""
+        if (entry := self.manifest.videos.get(video)) and not entry.is_of(source, by_name=True):
+            raise TercetError(
+                f"{source.path}: does not show the pictures that {self.files[video]} was predicted from, at the same "
+                "times. It may have been replaced or trimmed. Predict it again, or give the original."
+            )
+
     @property
     def vocabulary(self) -> Vocabulary | None:
         return next((card.vocabulary for card in self.manifest.models.values()), None)
@@ -90,7 +151,7 @@ class Predictions:
 
 
 class PredictionWriter:
-    """Adds one model's predictions to a folder, a video at a time."""
+    """Adds one model's predictions to a folder, a video at a time. `writing` makes one."""
 
     def __init__(self, folder: Path, card: Card, fps: float) -> None:
         self.folder, self.card, self.fps = folder, card, fps
@@ -100,39 +161,46 @@ class PredictionWriter:
         if any(entry.fps != fps for entry in self.manifest.videos.values()):
             raise TercetError(f"{folder}: holds predictions at another frame rate. Choose another folder.")
         if not (folder / MANIFEST).exists():
-            if folder.is_dir() and (foreign := _score_files(folder)):
-                raise TercetError(
-                    f"{folder}: holds files that Tercet did not write ({listing(path.name for path in foreign)}). "
-                    "Choose an empty folder."
-                )
+            _require_own(folder, _score_files(folder) if folder.is_dir() else [])
             self._record({})
 
     def has(self, source: Source, *, features: bool = False, challenge: bool = False) -> bool:
-        """Whether this video is finished. Refuses a video whose name another one has taken."""
+        """Whether this video is finished. Refuses a video whose name another one, or a user's file, has taken."""
         if source.name.casefold() == Path(MANIFEST).stem and challenge:
             raise TercetError(f"{source.path}: its scores would overwrite {MANIFEST}. Rename the video.")
+        needed = [self._file(source.name, challenge)] + ([self._features(source.name)] if features else [])
+        if source.name not in self.manifest.videos and any(path.exists() for path in needed):
+            self.manifest = _read_manifest(self.folder)  # Another job may have added it since.
         entry = self.manifest.videos.get(source.name)
         if entry is None:
+            _require_own(self.folder, [path for path in needed if path.exists()])
             return False
-        if entry.source != str(source.path.resolve()) and entry.fingerprint != source.fingerprint:
+        if entry.source != str(source.path.resolve()) and not entry.is_of(source):
             raise TercetError(
                 f"{self.folder}: already has a '{source.name}', from {entry.source}. Rename {source.path}."
             )
-        needed = [self._file(source.name, challenge)] + ([self._features(source.name)] if features else [])
         return entry.stamp == source.stamp() and all(path.exists() for path in needed)
 
     def add(self, scores: Scores, source: Source, *, challenge: bool = False) -> None:
+        """The manifest lists a video before its files appear, so that any file it does not list is someone else's."""
+        if earlier := self.manifest.videos.get(source.name):
+            stale = [self._features(source.name)] if earlier.fingerprint != source.fingerprint else []
+            for path in [self._file(source.name, True), self._file(source.name, False), *stale]:
+                path.unlink(missing_ok=True)
+        entry = Entry(
+            model=self.card.id,
+            source=str(source.path.resolve()),
+            fingerprint=source.fingerprint,
+            stamp=source.stamp(),
+            fps=self.fps,
+            identity=str(scores.identity) if scores.identity else None,
+            outside=None if scores.outside is None else list(scores.outside),
+        )
+        self._record({source.name: entry})
         (write_challenge_json if challenge else write_csv)(scores, self._file(source.name, challenge))
-        if source.name in self.manifest.videos:
-            self._file(source.name, not challenge).unlink(missing_ok=True)
         if scores.features is not None and scores.times is not None:
             with atomic(self._features(source.name)) as partial:
                 np.savez(partial, frame=scores.frames, time_s=scores.times, features=scores.features)
-        where = str(source.path.resolve())
-        entry = Entry(
-            model=self.card.id, source=where, fingerprint=source.fingerprint, stamp=source.stamp(), fps=self.fps
-        )
-        self._record({source.name: entry})
 
     def _file(self, video: str, challenge: bool) -> Path:
         return self.folder / f"{video}{'.json' if challenge else '.csv'}"
@@ -143,20 +211,44 @@ class PredictionWriter:
     def _record(self, entries: dict[str, Entry]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
-            self.manifest = _read_manifest(self.folder)
-            self.manifest.models[self.card.id] = self.card
-            self.manifest.videos |= entries
+            found = _read_manifest(self.folder)
+            self.manifest = Manifest(models=found.models | {self.card.id: self.card}, videos=found.videos | entries)
             write_json(self.folder / MANIFEST, self.manifest.model_dump(mode="json"))
 
 
-def merge(folders: Iterable[Path], out: Path) -> None:
-    """Copy several folders' predictions, which are of different videos, into one."""
-    merged = Manifest()
-    with atomic(out) as partial:
-        partial.mkdir()
+@contextmanager
+def writing(folder: Path, card: Card, fps: float) -> Iterator[PredictionWriter]:
+    """Hold a predictions folder. Commands with the same model and rate may share it."""
+    with held(folder, [card.id, float(fps)], below=["features"]):
+        yield PredictionWriter(folder, card, fps)
+
+
+def _require_own(folder: Path, foreign: Sequence[Path]) -> None:
+    if foreign:
+        raise TercetError(
+            f"{folder}: holds files that Tercet did not write ({listing(path.name for path in foreign)}). "
+            "Move them, or choose an empty folder."
+        )
+
+
+def merge(folders: Iterable[Path], out: Path, withdrawn: Collection[str] = ()) -> None:
+    """Copy several folders' predictions, which are of different videos, into one.
+
+    Whatever else is there stays, but for the predictions of the `withdrawn` videos.
+    """
+    with held(out):
+        found = _read_manifest(out)
+        files: dict[str, Path] = {}
+        models, videos = dict(found.models), {k: v for k, v in found.videos.items() if k not in withdrawn}
         for predictions in map(Predictions.open, folders):
-            merged.models |= predictions.manifest.models
-            merged.videos |= predictions.manifest.videos
-            for file in predictions.files.values():
-                (partial / file.name).write_bytes(file.read_bytes())
-        write_json(partial / MANIFEST, merged.model_dump(mode="json"))
+            own = {name: entry for name, entry in predictions.manifest.videos.items() if name in predictions.files}
+            models, videos = models | predictions.manifest.models, videos | own
+            files |= {name: predictions.files[name] for name in own}
+        present = [path for path in _score_files(out) if path.stem in files or path.stem in withdrawn]
+        _require_own(out, [path for path in present if path.stem in files and path.stem not in found.videos])
+        delete_written(out, [path.name for path in present if path.stem in found.videos])
+        merged = Manifest(models={entry.model: models[entry.model] for entry in videos.values()}, videos=videos)
+        write_json(out / MANIFEST, merged.model_dump(mode="json"))
+        for file in files.values():
+            with atomic(out / file.name) as partial:
+                shutil.copyfile(file, partial)

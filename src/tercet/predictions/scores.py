@@ -9,6 +9,8 @@ import numpy as np
 from tercet.data.names import clean
 from tercet.errors import TercetError, listing
 from tercet.files import atomic, read_json, write_json
+from tercet.media.identity import Identity
+from tercet.media.times import Spans
 from tercet.tables import csv_text, frame_ids, read_numbers
 
 
@@ -25,6 +27,9 @@ class Scores:
     """The columns' names. Other tools' files have none, and follow the labels' order."""
     features: np.ndarray | None = None
     """[frames, width], if they were asked for."""
+    outside: Spans | None = None
+    """When the video is outside the body, as (start, end) in seconds. These frames are scored like any others."""
+    identity: Identity | None = None
 
     def __len__(self) -> int:
         return len(self.frames)

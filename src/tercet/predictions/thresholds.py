@@ -17,9 +17,9 @@ def thresholds_of(card: Card | None, vocabulary: Vocabulary, given: float | None
             raise TercetError(f"Expected a threshold above 0 and up to 1; found {given:g}.")
         return [given] * len(vocabulary), f"The threshold is {given:g}, as given."
     if card and card.thresholds:
-        fitted = dict(zip(card.vocabulary.names, card.thresholds, strict=True))
+        fitted = dict(zip(card.vocabulary.keys, card.thresholds, strict=True))
         return [
-            fitted.get(n, DEFAULT_THRESHOLD) for n in vocabulary.names
+            fitted.get(n, DEFAULT_THRESHOLD) for n in vocabulary.keys
         ], "Thresholds were fitted on validation videos."
     note = f"The model has no fitted thresholds, so the default of {DEFAULT_THRESHOLD} is used."
     return [DEFAULT_THRESHOLD] * len(vocabulary), note

@@ -10,12 +10,16 @@ import numpy as np
 
 from tercet.data.dataset import Dataset
 from tercet.files import write_text
-from tercet.media.copies import Spans, browser_plays, write_copy
+from tercet.media.copies import browser_plays, write_playable
 from tercet.media.sources import Source
-from tercet.predictions.operation import Footage, Operation
+from tercet.media.times import Spans, merged, touched
+from tercet.predictions.footage import Footage
+from tercet.predictions.operation import Operation
+from tercet.predictions.seen import how_seen
 from tercet.predictions.segments import Segment, labelled_segments, segments_csv, segments_vtt
 from tercet.reports import pictures
 from tercet.reports.pages import write_page
+from tercet.vocabulary import Spelling
 
 if TYPE_CHECKING:
     from tercet.inference.predictor import Model
@@ -32,7 +36,8 @@ class Extras:
     footage: Footage
     dataset: Dataset | None
     model: "Model | None"
-    copy: bool
+    links_from: Path | None
+    """The finished report's folder, if its pages may link to their sources."""
 
 
 def seconds_per_action(segments: list[Segment]) -> dict[str, float]:
@@ -43,19 +48,22 @@ def seconds_per_action(segments: list[Segment]) -> dict[str, float]:
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def write_operation(operation: Operation, extras: Extras, folder: Path, home: str | None) -> None:
+def write_operation(operation: Operation, extras: Extras, root: Path, place: str) -> None:
+    """`place` is the page's folder within the report, which is empty where it is the only page."""
+    folder = root / place
     write_text(folder / "segments.csv", segments_csv(operation.segments))
     write_text(folder / f"{operation.name}.vtt", segments_vtt(operation.segments))
-    source, hidden = extras.footage.source(operation.name), extras.footage.spans(operation.name)
+    source, hidden = extras.footage.source(operation.name), operation.hidden.spans
     triplets = dict(zip(operation.vocabulary.names, operation.vocabulary.triplets, strict=True))
     truth, labelled = None, []
     if (dataset := extras.dataset) and (video := dataset.named(operation.name)):
-        names = dataset.vocabulary.names
-        truth = labelled_segments(operation.name, video.frames, video.labels, dataset.fps, names)
-        labelled = labelled_segments(
-            operation.name, video.frames, np.ones((len(video.frames), 1), bool), dataset.fps, [""]
-        )
-        triplets |= dict(zip(names, dataset.vocabulary.triplets, strict=True))
+        spelled = Spelling(operation.vocabulary.triplets)
+        theirs = [spelled(triplet) for triplet in dataset.vocabulary.triplets]
+        names = ["/".join(triplet) for triplet in theirs]
+        shown = ~touched(video.frames / dataset.fps, (video.frames + 1) / dataset.fps, hidden)[:, None]
+        truth = labelled_segments(operation.name, video.frames, video.labels & shown, dataset.fps, names)
+        labelled = labelled_segments(operation.name, video.frames, shown, dataset.fps, [""])
+        triplets |= dict(zip(names, theirs, strict=True))
     predicted, true = seconds_per_action(operation.segments), seconds_per_action(truth or [])
     # A lane is the first part (the instrument) and a colour the second (the verb), where there are so many.
     kinds = {name: triplet[min(1, len(triplet) - 1)] for name, triplet in triplets.items()}
@@ -73,29 +81,31 @@ def write_operation(operation: Operation, extras: Extras, folder: Path, home: st
         "top": best.tolist(),
         "percent": np.rint(100 * np.take_along_axis(operation.scores, best, axis=1)).astype(int).tolist(),
         "labelled": None if truth is None else [[segment.start, segment.end] for segment in labelled],
-        "hidden": hidden,
+        "hidden": operation.hidden.rows(),
     }
     write_page(
         folder / "index.html",
         "operation.html",
         title=operation.name,
-        home=home,
+        home="../../index.html" if place else None,
         operation=operation,
         data=data,
         has_labels=truth is not None,
-        seen=_seen(operation, source, extras),
+        seen=_seen(operation, extras),
         legend={kinds[name]: colours[kinds[name]] for name in predicted | true}.items(),
         totals=[(columns[name], name, predicted.get(name, 0), true.get(name, 0)) for name in predicted | true],
         longest=max([*predicted.values(), *true.values()], default=1),
-        video=_video(operation, source, hidden, extras.copy, folder) if source else None,
+        video=_video(operation, source, folder, extras.links_from and extras.links_from / place) if source else None,
         key_frames=_key_frames(operation, source, hidden, extras.model, folder) if source and extras.model else [],
     )
 
 
-def _seen(operation: Operation, source: Source | None, extras: Extras) -> bool:
+def _seen(operation: Operation, extras: Extras) -> str | None:
+    if operation.card is None:
+        return None
     video = extras.dataset.named(operation.name) if extras.dataset else None
-    ids = {*(video.ids if video else []), source.fingerprint if source else None}
-    return bool(operation.card and ids & set(operation.card.trained_on))
+    marks = extras.footage.predictions.marks(operation.name, video)
+    return how_seen(operation.card, marks, video.patient if video else None)
 
 
 def _lanes(
@@ -114,13 +124,14 @@ def _lanes(
     return [{"name": name, **lanes[name]} for name in order if name in lanes]
 
 
-def _video(operation: Operation, source: Source, hidden: Spans, copy: bool, folder: Path) -> str | None:
-    """The video's address from the page: the source itself where that will do, or else a copy."""
-    if not hidden and not copy and browser_plays(source):
-        return Path(os.path.relpath(source.path.resolve(), folder.resolve())).as_posix()
-    unscored = [(0.0, float(operation.frames[0]) / operation.fps)]
-    written = write_copy(source, folder / "video.mp4", operation.fps, 0, operation.duration, [*hidden, *unscored])
-    return "video.mp4" if written else None
+def _video(operation: Operation, source: Source, folder: Path, links_from: Path | None) -> str | None:
+    """The video's address from the page: a copy of its predicted part, or the source if a link is asked for."""
+    if links_from and not operation.hidden.spans and browser_plays(source):
+        return Path(os.path.relpath(source.path.resolve(), links_from.resolve())).as_posix()
+    unscored = 0.0, float(operation.frames[0]) / operation.fps
+    return write_playable(
+        source, folder, operation.fps, operation.duration, merged([*operation.hidden.spans, unscored])
+    )
 
 
 def _key_frames(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from tercet.media.copies import Spans, overlaps
 from tercet.media.images import resize
 from tercet.media.sources import Source
+from tercet.media.times import Spans, touched
 
 if TYPE_CHECKING:
     from tercet.inference.predictor import Model
@@ -18,10 +18,7 @@ _LONGEST_SIDE = 480
 
 def showable(frames: np.ndarray, fps: float, source: Source, hidden: Spans) -> np.ndarray:
     """Which frames the source has, at least a frame away from any span that is left out."""
-    clear = (
-        [not overlaps((frame - 1) / fps, (frame + 1) / fps, hidden) for frame in frames.tolist()] if hidden else True
-    )
-    return np.isin(frames, source.frame_ids(fps)) & clear
+    return np.isin(frames, source.frame_ids(fps)) & ~touched((frames - 1) / fps, (frames + 1) / fps, hidden)
 
 
 def stills(source: Source, fps: float, frames: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
@@ -40,7 +37,7 @@ def with_activation_map(image: Image.Image, model: "Model", action: str) -> Imag
     from matplotlib import colormaps
 
     frame_model, small = model.network.each()[0].frame, thumbnail(image)
-    pixels = model.runtime.images(resize(image, frame_model.spec.image_size)[None].copy())[0]
+    pixels = model.runtime.images(resize(image, *frame_model.spec.resizing)[None].copy())[0]
     with model.runtime.autocast():
         shares = frame_model.activation_map(pixels, model.classes.index(action)).float().relu()
     heat = np.asarray(Image.fromarray(shares.cpu().numpy()).resize(small.size, Image.Resampling.BICUBIC))

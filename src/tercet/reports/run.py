@@ -1,5 +1,7 @@
 """A run's part of a report: scores, learning curves, AP against class frequency, and the worst mistakes."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,17 +9,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tercet.data.dataset import Dataset
+from tercet.data.names import video_key
 from tercet.evaluation.align import Aligned, Pair, align
 from tercet.evaluation.diagnosis import training_shares
 from tercet.evaluation.evaluate import component_aps
-from tercet.evaluation.layout import HEADINGS, figures
+from tercet.evaluation.layout import HEADINGS, TWO_MEANS, folds_rows
 from tercet.evaluation.protocols import PROTOCOLS
 from tercet.media.sources import Source
 from tercet.methods.distillation import read_soft_labels, soft_label_file
-from tercet.pipeline.run import read_run
+from tercet.pipeline.run import RunRecord, read_run
 from tercet.pipeline.stage import read_stage
 from tercet.pipeline.teachers import GRID_STUDENT
-from tercet.predictions.operation import Footage
+from tercet.predictions.footage import Footage
 from tercet.reports import pictures, plots
 
 _MISTAKES = 8
@@ -55,13 +58,23 @@ def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, fol
     drawn = [
         (f"Learning curves of the {k} models", f"curves-{k}.png", plots.learning_curves(v)) for k, v in curves.items()
     ]
-    mistakes = {}
+    mistakes, together = {}, None
+    folds = {number: fold.mean_ap for number, fold in record.folds.items() if fold.mean_ap}
+    notes = ["These scores are those of when it was trained. Give --labels to score it on today's labels."]
     if dataset and footage:
-        aligned = align(footage.predictions, dataset, overlap=True)
+        tested = {
+            video.name for fold in record.folds.values() for n in fold.videos["test"] if (video := dataset.named(n))
+        }
+        only_tests = replace(dataset, videos=[video for video in dataset.videos if video.name in tested])
+        aligned = align(footage.predictions, only_tests, overlap=True, allow_seen=True)
+        before, folds, together = folds, _fold_scores(record, aligned), _mean_ap(aligned)
+        notes = [note for note in aligned.notes if not note.startswith("Predicted but")]
+        if any(not math.isclose(folds.get(n, {}).get("ivt") or 0, before[n]["ivt"] or 0) for n in before):
+            notes.append("The labels have changed since it was trained. These scores are on today's labels.")
         triplets = component_aps(aligned, PROTOCOLS["official"])["ivt"]
         if (shares := training_shares(aligned, triplets.names)) is not None:
-            tested = np.isfinite(triplets.per_class)
-            figure = plots.ap_by_frequency(shares.mean(axis=0)[tested], 100 * triplets.per_class[tested])
+            occurs = np.isfinite(triplets.per_class)
+            figure = plots.ap_by_frequency(shares.mean(axis=0)[occurs], 100 * triplets.per_class[occurs])
             drawn.append(("Each class's AP against its frequency in training", "frequency.png", figure))
         mistakes = {
             "Most confident false alarms": _mistakes(aligned, dataset.fps, footage, folder, missed=False),
@@ -71,15 +84,28 @@ def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, fol
         drawn.append(("Teacher search" if "search" in file else "One training frame's soft labels", file, figure))
     for _, file, figure in drawn:
         plots.save(figure, folder / file)
-    scores = [
-        [f"Fold {number}", *figures(fold.mean_ap)] for number, fold in sorted(record.folds.items()) if fold.mean_ap
-    ]
+    scores = folds_rows(folds, together)
     return {
         "recipe": record.recipe["name"],
         "scores": [["", *HEADINGS], *scores] if scores else None,
+        "notes": [TWO_MEANS] * (len(folds) > 1 and together is not None) + notes,
         "plots": [(title, file, figure.get_figwidth() > 8) for title, file, figure in drawn],
         "mistakes": mistakes,
     }
+
+
+def _mean_ap(aligned: Aligned) -> dict[str, float | None]:
+    return {key: ap.mean for key, ap in component_aps(aligned, PROTOCOLS["official"]).items()}
+
+
+def _fold_scores(record: RunRecord, aligned: Aligned) -> dict[int, dict[str, float | None]]:
+    scores = {}
+    for number, fold in record.folds.items():
+        tests = {video_key(name) for name in fold.videos["test"]}
+        pairs = [pair for pair in aligned.pairs if video_key(pair.video) in tests]
+        if any(pair.labels.any() for pair in pairs):
+            scores[number] = _mean_ap(replace(aligned, pairs=pairs))
+    return scores
 
 
 def _mistakes(aligned: Aligned, fps: float, footage: Footage, folder: Path, *, missed: bool) -> list[dict[str, Any]]:
@@ -88,7 +114,7 @@ def _mistakes(aligned: Aligned, fps: float, footage: Footage, folder: Path, *, m
     worst: dict[int, tuple[float, Pair, int, Source]] = {}
     for pair in aligned.pairs:
         if source := footage.source(pair.video):
-            allowed = pictures.showable(pair.frames, fps, source, footage.spans(pair.video))
+            allowed = pictures.showable(pair.frames, fps, source, footage.hidden(pair.video, fps, math.inf).spans)
             errors = np.abs(pair.labels - pair.scores) * ((pair.labels == missed) & allowed[:, None])
             for column, row in enumerate(errors.argmax(axis=0)):
                 if errors[row, column] > worst.get(column, (0,))[0]:

@@ -1,18 +1,27 @@
 """A report: a folder of pages that open from disk and make no network request."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tercet.console import say
 from tercet.data.dataset import Dataset
 from tercet.data.load import layout, load_dataset, require_outside
+from tercet.data.spans import precise_clock
 from tercet.errors import TercetError, listing
-from tercet.files import PathLike, atomic, children, read_versioned, require_empty, write_json
+from tercet.files import PathLike, read_versioned, write_text
+from tercet.folders import whole_folder
 from tercet.predictions.folder import Predictions
-from tercet.predictions.operation import Footage, operations
+from tercet.predictions.footage import Footage
+from tercet.predictions.operation import read_operation
+from tercet.predictions.redaction import Redaction
 from tercet.reports.operation import Extras, seconds_per_action, write_operation
 from tercet.reports.pages import write_page
+from tercet.tables import csv_text
 
-_MARKER = "report.json"
+if TYPE_CHECKING:
+    from tercet.inference.predictor import Model
+
+_LEDGER = "report.json", "tercet.reports"
 
 
 def report(
@@ -21,58 +30,46 @@ def report(
     *,
     source: PathLike | None = None,
     labels: PathLike | Dataset | None = None,
-    model: PathLike | None = None,
+    model: "PathLike | Model | None" = None,
     exclude: PathLike | None = None,
+    show: PathLike | None = None,
+    hide_outside: bool = True,
     threshold: float | None = None,
-    copy: bool = False,
+    copy: bool = True,
 ) -> Path:
-    """Write a report of predictions, or of a run, and return its first page.
+    """Write a report of predictions, or of a run, and return its first page. It replaces an earlier report there.
 
-    `labels` adds the true actions, and `model` key frames with activation maps. `exclude` is a table of spans (video,
-    start, end) that no picture shows. `copy` puts a copy of each video in the report even where a link would play.
+    `labels` adds the true actions, and `model` key frames with activation maps. No picture shows time that is outside
+    the body, or in the table `exclude` (video, start, end). `show` is such a table of time that was wrongly taken for
+    outside, and `hide_outside=False` says that all of it was. With `copy=False`, a page links to a source that has
+    nothing to hide, and so holds its path and plays its sound.
     """
     path, folder = Path(predictions), Path(out)
     run = path if (path / "run.json").exists() else None
     opened = Predictions.open(path) if not run or (run / "predictions").is_dir() else None
-    dataset = _dataset(labels, run, opened)
+    dataset, redaction = _dataset(labels, run, opened), Redaction(exclude, show, hide_outside)
     require_outside(folder, [each for each in (path, source, dataset and dataset.root) if each])
-    _require_replaceable(folder)
-    with atomic(folder) as partial:
-        partial.mkdir()
-        footage = Footage(opened, source, exclude, dataset) if opened else None
-        listed = (
-            _write_operations(_extras(footage, dataset, model, copy), threshold, partial, not run) if footage else []
-        )
+    footage = Footage(opened, source, redaction, dataset) if opened else None
+    with whole_folder(folder, private=True, ledger=_LEDGER) as staging:
+        listed = []
+        if footage:
+            extras = Extras(footage, dataset, _maker(footage.predictions, model), None if copy else staging.parent)
+            listed = _write_operations(extras, threshold, staging, may_stand_alone=not run)
         if run or len(listed) > 1:
             section = None
             if run:
                 from tercet.reports.run import run_section
 
-                section = run_section(run, dataset, footage, partial)
-            write_page(partial / "index.html", "index.html", title=path.resolve().name, run=section, operations=listed)
-        write_json(partial / _MARKER, {"format": "tercet.reports", "version": 1, "files": _files(partial)})
+                section = run_section(run, dataset, footage, staging)
+            title = "Training run" if run else "Operations"  # A folder's name can be a patient's.
+            write_page(staging / "index.html", "index.html", title=title, run=section, operations=listed)
     return folder / "index.html"
-
-
-def _files(folder: Path) -> list[str]:
-    found = [path for entry in children(folder) for path in (entry, *entry.rglob("[!.]*")) if path.is_file()]
-    return sorted(path.relative_to(folder).as_posix() for path in found if path != folder / _MARKER)
-
-
-def _require_replaceable(folder: Path) -> None:
-    """A new report replaces an old one whole, so that no picture stays that is now to be left out."""
-    if not (folder / _MARKER).exists():
-        require_empty(folder)
-    elif added := set(_files(folder)) - set(read_versioned(folder / _MARKER, "tercet.reports", 1)["files"]):
-        raise TercetError(
-            f"{folder}: holds {listing(sorted(added))} beside a report. Move that, or choose another folder."
-        )
 
 
 def _dataset(labels: PathLike | Dataset | None, run: Path | None, predictions: Predictions | None) -> Dataset | None:
     fps = predictions.fps if predictions else None
     if run:
-        record = read_versioned(run / "run.json", "tercet-run", 1)
+        record = read_versioned(run / "run.json", "tercet-run", 2)
         labels, fps = labels or (record["data"] if layout(Path(record["data"])) else None), record["recipe"]["fps"]
     if labels is None:
         return None
@@ -83,27 +80,37 @@ def _dataset(labels: PathLike | Dataset | None, run: Path | None, predictions: P
     return dataset
 
 
-def _extras(footage: Footage, dataset: Dataset | None, model: PathLike | None, copy: bool) -> Extras:
+def _maker(predictions: Predictions, model: "PathLike | Model | None") -> "Model | None":
     if model is None:
-        return Extras(footage, dataset, None, copy)
-    from tercet.inference.predictor import load
+        return None
+    from tercet.inference.predictor import Model, load
 
-    loaded, made_by = load(model), footage.predictions.manifest.models
+    loaded, made_by = model if isinstance(model, Model) else load(model), predictions.manifest.models
     if made_by and loaded.card.id not in made_by:
-        raise TercetError(f"{model}: is not the model that made {footage.predictions.path}, so its maps would mislead.")
-    return Extras(footage, dataset, loaded, copy)
+        raise TercetError(f"{loaded.path}: is not the model that made {predictions.path}, so its maps would mislead.")
+    return loaded
 
 
 def _write_operations(extras: Extras, threshold: float | None, folder: Path, may_stand_alone: bool) -> list[dict]:
-    predictions = extras.footage.predictions
+    footage, predictions = extras.footage, extras.footage.predictions
     alone = may_stand_alone and len(predictions.files) == 1
     listed, notes = [], set()
-    for operation in operations(predictions, threshold, extras.dataset):
-        place = "" if alone else f"operations/{operation.name}/"
-        write_operation(operation, extras, folder / place, None if alone else "../../index.html")
+    hidden: list[list[object]] = [["video", "start", "end", "reason"]]
+    for name in predictions.files:
+        operation = read_operation(predictions, name, threshold, extras.dataset)
+        operation = operation.hiding(footage.hidden(name, operation.fps, operation.duration))
+        operation.hidden.announce(name)
+        hidden += [
+            [name, precise_clock(start), precise_clock(end), reason] for start, end, reason in operation.hidden.rows()
+        ]
+        place = "" if alone else f"operations/{name}/"
+        write_operation(operation, extras, folder, place)
         longest = list(seconds_per_action(operation.segments))[:3]
         summary = {"duration": operation.duration, "segments": len(operation.segments), "longest": longest}
-        listed.append({"name": operation.name, "page": f"{place}index.html", **summary})
+        listed.append({"name": name, "page": f"{place}index.html", **summary})
         notes.add(operation.threshold_note)
+    write_text(folder / "hidden.csv", csv_text(hidden))
+    if lost := [name for name in predictions.files if footage.source(name) is None]:
+        notes.add(f"There are no pictures of {listing(lost)}: say where the videos are with --source.")
     say(" ".join(sorted(notes)))
     return listed

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins import MixedPrecision, Precision
 from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor, nn
 
@@ -30,7 +31,7 @@ VALIDATION_AP = "validation_ap"
 _MID_EPOCH_CHECKPOINT_S = 300.0
 _WORK_PER_CHECKPOINT = 20
 """At an epoch's end, save only if the work since the last save took this many times as long as saving does."""
-_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+_MIXED: dict[str, Any] = {"bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
 class Objective(nn.Module):
@@ -104,18 +105,21 @@ class Trainer:
         # Buffers are not sent at each step: TERL's bank is the same everywhere already.
         together = DDPStrategy(find_unused_parameters=not objective.uses_all_parameters, broadcast_buffers=False)
         device = runtime.device
+        # Asked by name, Fabric would turn fp16 on a CPU into bf16.
+        mixed = _MIXED.get(runtime.precision)
+        precision = MixedPrecision(mixed, device.type) if mixed else Precision()
         self.fabric = Fabric(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
-            precision=_PRECISIONS[runtime.precision],
             strategy=together if team.size > 1 else "auto",
             num_nodes=team.size,
-            plugins=[Launched(team)],
+            plugins=[Launched(team), precision],
         )
         if team.size > 1:
             self.fabric.launch()
         runtime.place(objective)
-        self.module, self.optimizer = self.fabric.setup(objective, schedule.optimizer.build(objective))
+        optimizer = schedule.optimizer.build(objective, scaled=runtime.precision == "fp16")
+        self.module, self.optimizer = self.fabric.setup(objective, optimizer)
         self.progress = Progress()
         self._saved_at, self._saving_takes = time.monotonic(), 0.0
         if (folder / CHECKPOINT).exists():

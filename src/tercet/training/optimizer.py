@@ -37,14 +37,22 @@ class OptimizerSettings(Settings):
             return float(self.end**after)
         return self.end + (1 - self.end) * (1 + math.cos(math.pi * after)) / 2
 
-    def build(self, module: nn.Module) -> torch.optim.Optimizer:
-        """A fused optimiser. Each group's `peak` is its highest rate."""
-        by_rate: dict[float, list[nn.Parameter]] = {}
+    def build(self, module: nn.Module, *, scaled: bool = False) -> torch.optim.Optimizer:
+        """Each group's `peak` is its highest rate. `scaled` says that the loss will be, as it is in fp16.
+
+        Weights decay. Biases, norms' scales and what a backbone exempts, such as position tables, do not.
+        """
+        exempt = {key for each in module.modules() for key in getattr(each, "no_weight_decay", set)()}
+        grouped: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:
-                by_rate.setdefault(self.lr * (1 if "backbone." in name else self.head_lr), []).append(parameter)
-        groups = [{"params": parameters, "peak": rate} for rate, parameters in by_rate.items()]
+                decays = parameter.ndim > 1 and not any(name.endswith(f".{key}") for key in exempt)
+                rate = self.lr * (1 if "backbone." in name else self.head_lr)
+                grouped.setdefault((rate, self.weight_decay * decays), []).append(parameter)
+        groups = [{"params": each, "peak": rate, "weight_decay": decay} for (rate, decay), each in grouped.items()]
         if self.name == "sgd":
-            return torch.optim.SGD(groups, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
+            # Fused SGD cannot start one parameter's momentum later than the others', as TERL's warm-up needs.
+            return torch.optim.SGD(groups, self.lr, self.momentum, foreach=True)
         kind = torch.optim.AdamW if self.name == "adamw" else torch.optim.Adam
-        return kind(groups, self.lr, weight_decay=self.weight_decay, fused=True)
+        # A fused optimiser unscales gradients within its step, which is too late to clip them.
+        return kind(groups, self.lr, fused=not (scaled and self.clip))

@@ -84,6 +84,10 @@ def joined() -> Iterator[Team]:
         host = env.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(env["SLURM_STEP_NODELIST"])
         port = env.get("MASTER_PORT") or _FIRST_PORT + int(env["SLURM_JOB_ID"]) % 10_000
         rank, local, address = int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"]), f"tcp://{host}:{port}"
+        if torch.cuda.device_count() == 1 and size > int(env.get("SLURM_STEP_NUM_NODES", 1)):
+            # `--gpus-per-task` hides a node's other GPUs, and NCCL fails when it opens their memory directly.
+            env.setdefault("NCCL_P2P_DISABLE", "1")
+            env.setdefault("NCCL_NVLS_ENABLE", "0")
     else:
         yield ALONE
         return

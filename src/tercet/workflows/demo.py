@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tercet.console import say
+from tercet.data.load import layout
 from tercet.data.synthetic import make_synthetic
 from tercet.evaluation.evaluate import Evaluation, evaluate
-from tercet.files import PathLike, require_empty
-from tercet.inference.predictor import predict
+from tercet.files import PathLike
+from tercet.folders import held, require_empty
+from tercet.inference.predictor import load, predict
 from tercet.pipeline.train import train
 from tercet.reports.site import report
 
@@ -30,17 +32,18 @@ class Demo:
     report: Path
 
 
-def demo(out: PathLike = "tercet-demo") -> Demo:
+def demo(out: PathLike = "tercet-demo", *, precision: str = "auto") -> Demo:
     """Draw a dataset, train a tiny model from scratch, then predict, score and report on other videos."""
     folder = Path(out)
     training, test = folder / "synthetic-train", folder / "synthetic-test"
-    if not training.exists():
-        require_empty(folder)
-    say("Drawing a synthetic dataset.")
-    for root, videos, first in ((training, 8, 1), (test, 2, 9)):
-        if not root.exists():
-            make_synthetic(root, videos=videos, first=first)
-    model = train(training, folder / "run", recipe="quick", set=_SMALL).model
-    predict(model, test, folder / "predictions")
-    page = report(folder / "predictions", folder / "report", labels=test, model=model)
-    return Demo(evaluate(folder / "predictions", test), page)
+    with held(folder):
+        if not training.exists():
+            require_empty(folder)
+        say("Drawing a synthetic dataset.")
+        for root, videos, first in ((training, 8, 1), (test, 2, 9)):
+            if not layout(root):
+                make_synthetic(root, videos=videos, first=first)
+        trained = train(training, folder / "run", recipe="quick", set=_SMALL | {"precision": precision}).model
+        predict(model := load(trained, precision=precision), test, folder / "predictions")
+        page = report(folder / "predictions", folder / "report", labels=test, model=model)
+        return Demo(evaluate(folder / "predictions", test), page)

@@ -15,15 +15,17 @@ from tercet.data.check import check
 from tercet.data.dataset import Dataset
 from tercet.data.load import require_outside
 from tercet.errors import TercetError
+from tercet.evaluation.evaluate import mean_and_deviation
 from tercet.evaluation.layout import HEADINGS, Rows, figure, markdown
-from tercet.files import PathLike, digest, read_yaml, require_empty, write_json, write_text
+from tercet.files import PathLike, digest, read_yaml, write_json, write_text
+from tercet.folders import held, require_empty
 from tercet.inference.runtime import gpus_for
 from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
 from tercet.pipeline.catalogue import DEFAULT_RECIPE, find_file
-from tercet.pipeline.recipe import Overrides, describe_errors, dotted, load_recipe, parse_overrides
+from tercet.pipeline.recipe import Overrides, Recipe, describe_errors, dotted, load_recipe, parse_overrides
 from tercet.pipeline.run import read_run
-from tercet.pipeline.train import Run, mean_and_deviation, train
+from tercet.pipeline.train import Run, train
 from tercet.reports import plots
 from tercet.reports.run import distillation_figures
 from tercet.tables import csv_text
@@ -130,7 +132,7 @@ def sweep(
         raise TercetError(f"{path}: {describe_errors(error)}") from None
     if not (split := split or settings.split):
         raise TercetError("A sweep scores on test videos, so it needs --split, such as --split 5-fold.")
-    runs = []
+    runs: list[tuple[str, PathLike, dict[str, Any], Recipe]] = []
     if recipe:
         settings.recipe = str(Path(recipe).resolve() if Path(recipe).is_file() else recipe)
     for point in settings.expand():
@@ -143,11 +145,26 @@ def sweep(
                 changes = _layered(changes, dict(dotted(distill.teacher)) | {"distill": None, "temporal": None})
             runs.append((point.name, file, changes, load_recipe(file, changes)))
     require_outside(folder, [data])
-    if not (folder / "sweep.json").exists():
-        require_empty(folder)
-    write_json(
-        folder / "sweep.json", {"format": "tercet-sweep", "version": 1, "study": settings.model_dump(mode="json")}
-    )
+    with held(
+        folder, [[name, loaded.written()] for name, *_, loaded in runs] + [str(split), str(Path(data).resolve())]
+    ):
+        if not (folder / "sweep.json").exists():
+            require_empty(folder)
+        content = {"format": "tercet-sweep", "version": 1, "study": settings.model_dump(mode="json")}
+        write_json(folder / "sweep.json", content)
+        return _written(Sweep(folder, _outcomes(runs, settings, data, folder, split, fold, jobs)))
+
+
+def _outcomes(
+    runs: list[tuple[str, PathLike, dict[str, Any], Recipe]],
+    settings: Study,
+    data: PathLike,
+    folder: Path,
+    split: PathLike,
+    fold: int | str | None,
+    jobs: Jobs | None,
+) -> list[Outcome]:
+    """Each run has a point's name, a recipe file, the changes to it, and the recipe that they make."""
     datasets = {fps: check(data, fps=fps).dataset for fps in {loaded.fps for *_, loaded in runs}}
     workers = Workers(jobs, gpus_for(runs[0][3].device))
     options: dict[str, Any] = {"split": split, "fold": fold or settings.fold, "stage_folder": folder / "stages"}
@@ -169,7 +186,7 @@ def sweep(
             plots.save(drawing, place / picture)
     if not outcomes:
         raise TercetError(f"The split {split} has no test videos with an action, so the sweep has nothing to score.")
-    return _written(Sweep(folder, outcomes))
+    return outcomes
 
 
 def _layered(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ function buildTimeline() {
     track.append(box);
   }
   for (const [start, end] of data.hidden) {
-    const span = element("div", "left-out");
+    const span = element("div", "left-out hatched");
     Object.assign(span.style, { left: share(start), width: share(end - start) });
     track.append(span);
   }
@@ -114,7 +114,8 @@ function showNow() {
   byId("now").textContent = ruler.ariaValueText = clock(now);
   ruler.ariaValueNow = now;
   byId("playhead").style.left = share(now);
-  const row = frameRow(), top = row === null ? [] : data.top[row];
+  const hidden = data.hidden.find((span) => within([span]));
+  const row = frameRow(), top = row === null || hidden ? [] : data.top[row];
   byId("top").replaceChildren(...top.map((column, rank) => {
     const item = element("li", `c${data.classes[column].colour}`), percent = `${data.percent[row][rank]}%`;
     item.append(element("span", "", data.classes[column].name), element("b", "number", percent), element("i", "meter"));
@@ -122,11 +123,11 @@ function showNow() {
     return item;
   }));
   byId("top-note").textContent =
-    within(data.hidden) ? "This part of the video is left out." : row === null ? "No frame was scored here." : "";
+    hidden ? `This part of the video is hidden: ${hidden[2]}.` : row === null ? "No frame was scored here." : "";
   if (data.labelled) {
     const going = rows.filter(({ kind }) => kind === "true").flatMap(({ segments }) => segments)
       .filter(([, start, end]) => start <= now && now < end).map(([column]) => data.classes[column].name);
-    const texts = going.length ? going : [within(data.labelled) ? "No action" : "Not labelled"];
+    const texts = going.length ? going : [hidden ? "Hidden" : within(data.labelled) ? "No action" : "Not labelled"];
     byId("truth").replaceChildren(...texts.map((text) => element("li", going.length ? "" : "quiet", text)));
   }
 }

@@ -1,0 +1,112 @@
+"""What Tercet learns from looking at a source's pictures: which operation it is, and when it is outside the body."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from tercet.console import progress
+from tercet.files import digest, read_json, write_json
+from tercet.media import outside, video
+from tercet.media.identity import OPENING_S, Identity, picture_hash, telling_seconds
+from tercet.media.sources import Source, VideoFile
+from tercet.media.times import Spans
+from tercet.user_cache import private_folder
+
+SURVEYS = "surveys"
+_VERSION = 1
+_SMALLEST_JUDGED = 64
+"""Pixels along the longer side. A smaller picture has none of the detail that the cues measure."""
+
+
+def thumbnail(image: Image.Image) -> np.ndarray:
+    return np.asarray(image.resize((128, 96), Image.Resampling.BILINEAR, reducing_gap=2.0))
+
+
+class Glance(NamedTuple):
+    """All that is kept of one picture."""
+
+    hash: bytes | None
+    outside: float
+
+
+def glance(image: Image.Image, second_look: outside.SecondLook | None = None) -> Glance:
+    small = thumbnail(image)
+    judged = max(image.size) >= _SMALLEST_JUDGED
+    return Glance(picture_hash(small), outside.points(small, second_look) if judged else 0.0)
+
+
+def _seconds(source: Source, fps: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """The rate to read a source at, the whole seconds that it has a picture for, and the frame of each."""
+    if isinstance(source, VideoFile):
+        return 1, source.frame_ids(1), source.frame_ids(1)
+    frames = source.frame_ids(fps)
+    seconds, firsts = np.unique((frames / fps + video.TIME_SLACK_S).astype(np.int64), return_index=True)
+    return fps, seconds, frames[firsts]
+
+
+def identity_at(source: Source, fps: float, wanted: np.ndarray, seen: Mapping[int, Glance] | None = None) -> Identity:
+    """The hashes of those of the `wanted` seconds that a source has."""
+    rate, seconds, frames = _seconds(source, fps)
+    chosen = np.isin(seconds, wanted)
+    second_of = dict(zip(frames[chosen].tolist(), seconds[chosen].tolist(), strict=True))
+    ids = {frame: frame * fps / rate for frame in second_of}
+    hashes = {frame: seen[int(id)].hash for frame, id in ids.items() if seen and id in seen}
+    if missing := [frame for frame in second_of if frame not in hashes]:
+        hashes |= source.read(rate, lambda image: picture_hash(thumbnail(image)), missing)
+    return Identity.of({second_of[frame]: each for frame, each in hashes.items()})
+
+
+def identify(source: Source, fps: float, seen: Mapping[int, Glance] | None = None) -> Identity:
+    """A source's identity. `fps` is a frame folder's rate. Frames `seen` at that rate are not read again."""
+
+    def read() -> str:
+        _, seconds, _ = _seconds(source, fps)
+        if isinstance(source, VideoFile):
+            # Where every frame must be decoded to reach the next, only the opening is.
+            wanted = telling_seconds(seconds if video.can_seek(source.path) else seconds[:OPENING_S], 16)
+        else:
+            # Frames are cheap to reach, so a folder gives more, and also by position, which renumbering keeps.
+            wanted = np.union1d(telling_seconds(seconds, 32), seconds[telling_seconds(np.arange(len(seconds)), 32)])
+        return str(identity_at(source, fps, wanted, seen))
+
+    return Identity.parse(_remembered("identity", source, 1 if isinstance(source, VideoFile) else fps, read))
+
+
+def outside_spans(glances: Iterable[tuple[int, Glance]], fps: float) -> Spans:
+    """When a source is outside the body, margins included, from a glance at each of its frames in turn."""
+    watch = outside.Watch(1 / fps)
+    for frame, each in glances:
+        watch.see(frame / fps, each.outside)
+    return watch.spans
+
+
+def find_outside(source: Source, fps: float, second_look: outside.SecondLook | None = None) -> Spans:
+    """Read a source for `outside_spans`: a video once a second, or all of a frame folder, whose rate is `fps`."""
+    rate = 1.0 if isinstance(source, VideoFile) else fps
+
+    def glances() -> Iterator[tuple[int, Glance]]:
+        with progress(f"Looking for footage outside the body in {source.name}", len(source.frame_ids(rate))) as advance:
+            for each in source.read(rate, partial(glance, second_look=second_look)):
+                advance(1)
+                yield each
+
+    if second_look:
+        return outside_spans(glances(), rate)
+    return [(start, end) for start, end in _remembered("outside", source, rate, lambda: outside_spans(glances(), rate))]
+
+
+def _remembered(kind: str, source: Source, fps: float, find: Callable[[], Any]) -> Any:
+    """Keep an answer in the cache until the source changes. Without a cache that can be written, it is found anew."""
+    name, found = f"{digest(_VERSION, kind, source.stamp(), float(fps))}.json", None
+    with suppress(OSError):
+        if (path := private_folder(SURVEYS) / name).exists():
+            found = read_json(path)
+    if found is None:
+        found = find()
+        with suppress(OSError):
+            write_json(private_folder(SURVEYS) / name, found)
+    return found

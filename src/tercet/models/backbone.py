@@ -1,0 +1,142 @@
+"""timm's backbones: finding one by name, and giving it weights that fit it whole."""
+
+import re
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from tercet.errors import TercetError, listing, suggestion
+from tercet.models.spec import FrameSpec
+
+_DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")
+"""Buffers that older files hold, and that today's backbones compute."""
+
+
+def create(name: str, **arguments: Any) -> Any:
+    backbone: Any = timm.create_model(name, num_classes=0, **arguments)
+    if getattr(backbone, "global_pool", None) == "token":
+        backbone.global_pool = "avg"  # Heads read the patches, so that a class has an activation map.
+    return backbone
+
+
+def _describe(name: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
+    """A backbone's name for timm, its architecture, its weights' configuration, and its arguments."""
+    name = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
+    if "/" in name:
+        repository = re.sub(r"^hf[-_]hub:", "", name)
+        try:
+            config, architecture, arguments = timm.models.load_model_config_from_hf(repository)
+        except Exception as error:  # The hub's client raises many kinds.
+            raise TercetError(
+                f"Could not read the timm model '{repository}' from the hub ({type(error).__name__}). "
+                "For a local file, name the architecture in `backbone` and the file in `weights`."
+            ) from error
+        return f"hf-hub:{repository}", architecture, config, arguments
+    if not timm.is_model(name):
+        raise TercetError(f"timm has no backbone '{name}'. {suggestion(name.split('.')[0], timm.list_models())}")
+    try:
+        found = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:
+        known = timm.list_pretrained(name.split(".")[0] + ".*")
+        raise TercetError(f"timm has no weights named '{name}'. {suggestion(name, known)}") from None
+    return name, name.split(".")[0], found.to_dict() if found else {}, {}
+
+
+def frame_spec(backbone: str, image_size: int, phases: tuple[str, ...] = ()) -> FrameSpec:
+    """Preprocessing comes from the weights' own configuration."""
+    _, architecture, config, arguments = _describe(backbone)
+    arguments = {key: value for key, value in arguments.items() if key != "num_classes"}
+    return FrameSpec(
+        backbone=architecture,
+        backbone_args=arguments | ({"img_size": image_size} if config.get("fixed_input_size") else {}),
+        image_size=image_size,
+        mean=config.get("mean", timm.data.IMAGENET_DEFAULT_MEAN),
+        std=config.get("std", timm.data.IMAGENET_DEFAULT_STD),
+        phases=phases,
+    )
+
+
+@cache
+def has_batch_norm(backbone: str) -> bool:
+    _, architecture, _, arguments = _describe(backbone)
+    with torch.random.fork_rng([]):
+        layers = timm.create_model(architecture, **arguments).modules()
+    return any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
+
+
+def _blocks(backbone: Any) -> list[list[str]]:
+    """The names of a backbone's parameters, block by block from the input on."""
+    if hasattr(backbone, "group_matcher"):
+        groups = timm.models.group_parameters(backbone, backbone.group_matcher(coarse=False))
+        return [names for _, names in sorted(groups.items())]
+    by_prefix = defaultdict(list)
+    for name, _ in backbone.named_parameters():  # As in "stages.2.blocks.5", or else "stem".
+        by_prefix[match[0] if (match := re.match(r"(.*?\.\d+\.){1,2}", name)) else name.split(".")[0]].append(name)
+    return list(by_prefix.values())
+
+
+def freeze_first(backbone: Any, share: float) -> None:
+    """Stop this share of a backbone's blocks, from the input on, from learning. Their backward pass is then skipped."""
+    blocks = _blocks(backbone) if share else []
+    for names in blocks[: round(share * len(blocks))]:
+        for name in names:
+            backbone.get_parameter(name).requires_grad_(False)
+
+
+def new_backbone(name: str, spec: FrameSpec, weights: str, drop_path: float) -> nn.Module:
+    """A backbone to train. `weights` is "pretrained", "none", or the path of a file."""
+    arguments = spec.backbone_args | ({"drop_path_rate": drop_path} if drop_path else {})
+    timm_name = _describe(name)[0]
+    # timm keeps its own weights in step with its code. It would load anyone else's however little of them fits.
+    trusted = weights == "pretrained" and not timm_name.startswith("hf-hub:")
+    try:
+        backbone = create(timm_name, pretrained=trusted, **arguments)
+        if trusted or weights == "none":
+            return backbone
+        if weights == "pretrained":
+            found = timm.models.load_state_dict_from_hf(timm_name.removeprefix("hf-hub:"), weights_only=True)
+        else:
+            found = timm.models.load_state_dict(str(Path(weights)))
+    except Exception as error:  # timm, torch and the hub's client each raise their own kinds.
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise TercetError(
+            f"Could not make the backbone '{name}' at {spec.image_size} px with weights={weights} ({reason}). "
+            "Without a network, give a weights file of this architecture: --set weights=FILE."
+        ) from error
+    _load_whole(backbone, found, name if weights == "pretrained" else weights, spec.backbone)
+    return backbone
+
+
+def _load_whole(backbone: Any, found: dict[str, Any], origin: str, architecture: str) -> None:
+    """Load every tensor that the backbone has, and refuse weights that have more of its layers than it does."""
+    # timm's filter for the architecture renames older keys, and fits position grids to the image size.
+    if adapt := getattr(sys.modules[type(backbone).__module__], "checkpoint_filter_fn", None):
+        with suppress(Exception):  # It fails, in many ways, on weights that the count below then refuses.
+            found = adapt(dict(found), backbone)
+    own = backbone.state_dict()
+    needed = [name for name in own if not name.endswith("num_batches_tracked")]
+    fitting = {name: found[name] for name in own if getattr(found.get(name), "shape", None) == own[name].shape}
+    missing = [name for name in needed if name not in fitting]
+    bodies = {name.split(".")[0] for name in own if not name.startswith("head")}
+    extra = [name for name in found if name not in own and str(name).split(".")[0] in bodies]
+    extra = [name for name in extra if not name.endswith(_DERIVED)]
+    if missing or extra:
+        cause = (
+            f"It lacks {listing(missing, 2)} in the right shape; its own keys begin {listing(found, 2)}."
+            if missing
+            else f"But it has {len(extra)} more, such as {extra[0]}, so it is of a larger network."
+        )
+        raise TercetError(
+            f"{origin}: {len(needed) - len(missing)} of the {len(needed)} tensors of {architecture} fit. {cause} "
+            "Set `backbone` to the file's architecture, and save its state dict with no nesting or prefix."
+        )
+    if not all(tensor.isfinite().all() for tensor in fitting.values()):
+        raise TercetError(f"{origin}: holds NaN or infinite weights. Copy or download it again.")
+    backbone.load_state_dict(own | fitting)
