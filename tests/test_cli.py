@@ -27,7 +27,7 @@ def test_help_check_and_evaluate_do_not_import_pytorch(tmp_path, frames_data):
         done = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "tercet", *arguments], capture_output=True, text=True
         )
-        assert done.returncode == 0 and done.stdout and "| typer" in done.stderr and " torch" not in done.stderr
+        assert done.returncode == 0 and done.stdout and " typer" in done.stderr and " torch" not in done.stderr
 
 
 def test_a_mistake_gives_one_message_and_no_result(tmp_path):

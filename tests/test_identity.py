@@ -60,12 +60,20 @@ def test_a_shared_title_card_or_blank_pictures_make_no_match():
     assert picture_hash(np.full((96, 128, 3), 120, np.uint8)) is None and not Identity.of({}).matches(Identity.of({}))
 
 
-def test_a_hash_is_128_bits_that_keep_no_colour_or_brightness_and_never_change():
+def test_a_hash_is_24_bytes_and_never_changes():
     picture = (
         np.arange(96 * 128 * 3).reshape(96, 128, 3) ** 2 % 101 + 60 * (np.arange(96)[:, None, None] % 13 > 5) + 30
     ).astype(np.uint8)
-    assert picture_hash(picture).hex() == "6e693b61c76306246ef80957e8cd5f6b"
-    assert picture_hash(picture[..., ::-1]) == picture_hash(picture)
+    assert (
+        picture_hash(picture // np.array([1, 3, 2], np.uint8)).hex()
+        == "6e793b61c72306242ef80953e8cd5f6fdc1c06040605080e"
+    )
+
+
+def test_the_same_shapes_in_other_colours_are_another_video():
+    frames = [thumbnail(Image.fromarray(tissue(seed))) for seed in range(8)]
+    red, blue = (Identity.of({n: picture_hash(each[..., ::way]) for n, each in enumerate(frames)}) for way in (1, -1))
+    assert red.matches(red) and not red.matches(blue)
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,10 @@ def test_a_killed_run_of_many_stages_repeats_no_finished_one(tmp_path, frames_da
     kill_training(frames_data, tmp_path, "sd-iese", changes, "step", 2 * 2 * 18 + 5)
     finished = [path.parent for path in tmp_path.glob("stages/*/stage.json")]
     before = {
-        path: path.stat().st_mtime_ns for stage in finished for path in stage.rglob("*.*") if path.name != ".lock"
+        path: path.stat().st_mtime_ns
+        for stage in finished
+        for path in stage.rglob("*.*")
+        if not path.name.endswith(".lock")
     }
     assert len(finished) == 2
     tercet.train(frames_data, tmp_path, recipe="sd-iese", set=changes)

@@ -25,20 +25,23 @@ _CHECKED_FRAMES = (0, 1, 2, 3, 4, 6, 7, 8, 9, 10)
 _PILLOW_BITS = 22
 
 
-def resize_weights(length: Any, size: int, antialias: bool) -> Tensor:
-    """[size, length] a bilinear filter, with Pillow's fixed-point rounding."""
+def resize_weights(length: Any, size: int, antialias: bool, axis: int) -> Tensor:
+    """A bilinear filter, with Pillow's fixed-point rounding: [length, size] for axis 0, or [size, length] for 1.
+
+    It is built either way round, since older ONNX Runtimes cannot multiply by a transposed matrix of doubles.
+    """
     scale = torch.ones(length, dtype=torch.float64).sum() / size
-    centres = (torch.arange(size, dtype=torch.float64)[:, None] + 0.5) * scale
-    distances = (torch.arange(length, dtype=torch.float64) + 0.5 - centres).abs()
+    centres = (torch.arange(size, dtype=torch.float64).unsqueeze(axis) + 0.5) * scale
+    distances = (torch.arange(length, dtype=torch.float64).unsqueeze(1 - axis) + 0.5 - centres).abs()
     weights = (1 - distances / (torch.maximum(scale, torch.ones_like(scale)) if antialias else 1)).relu()
-    return torch.floor(weights / weights.sum(1, keepdim=True) * 2**_PILLOW_BITS + 0.5) / 2**_PILLOW_BITS
+    return torch.floor(weights / weights.sum(axis, keepdim=True) * 2**_PILLOW_BITS + 0.5) / 2**_PILLOW_BITS
 
 
 def resize_in_graph(image: Tensor, size: int, antialias: bool = True) -> Tensor:
     """[H, W, 3] uint8 → [1, 3, size, size], with the very pixels that training saw. ONNX's Resize rounds otherwise."""
-    across = image.permute(2, 0, 1).double() @ resize_weights(image.shape[1], size, antialias).T
+    across = image.permute(2, 0, 1).double() @ resize_weights(image.shape[1], size, antialias, 0)
     across = torch.floor(across + 0.5) if antialias else across  # Pillow rounds after each direction.
-    return torch.floor(resize_weights(image.shape[0], size, antialias) @ across + 0.5).float()[None]
+    return torch.floor(resize_weights(image.shape[0], size, antialias, 1) @ across + 0.5).float()[None]
 
 
 class _Graph(nn.Module):

@@ -1,7 +1,7 @@
 """An operation's identity: hashes of a few of its pictures, which outlast remuxing, re-encoding and resizing.
 
-A hash is 128 bits, the signs of fixed random sums over a picture's fine detail. It holds no colour, no brightness and
-no place in the picture.
+A hash is 24 bytes: the signs of 128 fixed random sums over a picture's fine detail, and 8 such sums over its colours.
+Every sum is over the whole picture, so none stands for a place in it.
 """
 
 import base64
@@ -17,15 +17,18 @@ PREFIX = "pictures:"
 OPENING_S = 256
 _BITS = 128
 _CELLS = 24, 32
-_SAMPLE = np.dtype([("second", "<u4"), ("hash", "<u8", 2)])
+_SAMPLE = np.dtype([("second", "<u4"), ("detail", "<u8", 2), ("colour", "i1", 8)])
 # From a hash function, since NumPy does not promise that its generators repeat in later versions.
 _SIGNS = np.unpackbits(np.frombuffer(hashlib.shake_128(b"tercet").digest(_CELLS[0] * _CELLS[1] * 16), np.uint8))
 _PROJECTION = _SIGNS.reshape(-1, _BITS).astype(np.float32) * 2 - 1
+_TO_CHROMA = np.array([[-0.169, 0.5], [-0.331, -0.419], [0.5, -0.081]], np.float32)
 _SAME_PICTURE = 22
 """In bits that differ. A copy's picture differs in about 5, and another operation's in 64 ± 7."""
 _SAME_MOMENT = 36
 """A looser bound for pictures of the same second, since a copy at another frame rate shows a neighbouring frame."""
 _SAME_SCENE = 48
+_SAME_COLOUR = 5
+"""In levels of 255, as a root mean square. A copy differs by under 2, even with the wrong colour matrix."""
 _SHARED_PICTURES = 5
 
 
@@ -35,7 +38,10 @@ def picture_hash(thumbnail: np.ndarray) -> bytes | None:
     fine = detail(np.log(grey + 16)) * spread(grey > 20, 1, np.minimum)  # Without the endoscope's circle.
     if (np.abs(fine) > 0.03).mean() < 0.05:
         return None
-    return np.packbits(np.tanh(10 * fine).ravel() @ _PROJECTION > 0).tobytes()
+    coarse = thumbnail.reshape(6, 16, 8, 16, 3).mean(axis=1, dtype=np.float32).mean(axis=2)
+    chroma = (coarse @ _TO_CHROMA).ravel()
+    colour = np.rint(chroma @ _PROJECTION[: len(chroma), :8] / len(chroma) ** 0.5).clip(-127, 127).astype(np.int8)
+    return np.packbits(np.tanh(10 * fine).ravel() @ _PROJECTION > 0).tobytes() + colour.tobytes()
 
 
 def telling_seconds(seconds: np.ndarray, count: int) -> np.ndarray:
@@ -51,12 +57,12 @@ def telling_seconds(seconds: np.ndarray, count: int) -> np.ndarray:
 @dataclass(frozen=True, eq=False)
 class Identity:
     samples: np.ndarray
-    """Each has a `second` and a `hash`."""
+    """Each has a `second`, and the `detail` and `colour` of its hash."""
 
     @classmethod
     def of(cls, hashes: Mapping[int, bytes | None]) -> "Identity":
-        rows = [(second, np.frombuffer(each, "<u8")) for second, each in sorted(hashes.items()) if each]
-        return cls(np.array(rows, _SAMPLE))
+        rows = [second.to_bytes(4, "little") + each for second, each in sorted(hashes.items()) if each]
+        return cls(np.frombuffer(b"".join(rows), _SAMPLE))
 
     @classmethod
     def parse(cls, text: str) -> "Identity":
@@ -70,12 +76,15 @@ class Identity:
         return len(self.samples)
 
     def _distances(self, other: "Identity") -> np.ndarray:
-        return np.bitwise_count(self.samples["hash"][:, None] ^ other.samples["hash"]).sum(axis=2)
+        """Between each of its pictures and each of the other's, in bits. Other colours count as all of them."""
+        bits = np.bitwise_count(self.samples["detail"][:, None] ^ other.samples["detail"]).sum(axis=2)
+        colours = np.square(self.samples["colour"][:, None] - other.samples["colour"].astype(float)).mean(axis=2)
+        return np.where(colours <= _SAME_COLOUR**2, bits, _BITS)
 
     def in_step(self, other: "Identity", *, loosely: bool = False) -> bool | None:
         """Whether both show the same pictures at the same times. None if they have too few times in common to tell.
 
-        `loosely` allows for clocks that are up to a second apart. It suits one expected pair, and not a search.
+        `loosely` allows for clocks that are half a second apart. It suits one expected pair, and not a search.
         """
         distances = self._distances(other)[self.samples["second"][:, None] == other.samples["second"]]
         if len(distances) < max(min(3, max(len(self), len(other))), 1):
