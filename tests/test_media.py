@@ -178,8 +178,10 @@ def test_colours_follow_the_tag_or_else_the_size(tmp_path, size, matrix, tag):
     assert image.getpixel((9, 9)) == pytest.approx((red, green, blue), abs=3)
     with video_writer(tmp_path / "copy.mp4", 1) as write:
         write(image, 0)
-    (shown,) = decode(tmp_path / "copy.mp4")
-    assert shown.frame.colorspace == 1 and to_image(shown.frame).getpixel((9, 9)) == pytest.approx((200, 60, 50), abs=5)
+        write(next(decode(tmp_path / "v.mp4")).frame, 1)
+    for shown in decode(tmp_path / "copy.mp4"):
+        assert shown.frame.colorspace == 1
+        assert to_image(shown.frame).getpixel((9, 9)) == pytest.approx((red, green, blue), abs=5)
 
 
 @pytest.mark.parametrize("shape", [(48, 85), (9, 7)])

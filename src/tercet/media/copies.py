@@ -1,13 +1,14 @@
 """Playable copies and clips of a source: pictures only, and black wherever the user asked to leave them out."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from PIL import Image
 
 from tercet.console import progress
 from tercet.media import video
-from tercet.media.encode import remux, video_writer
+from tercet.media.encode import Picture, remux, video_writer
 from tercet.media.sources import Source, VideoFile
 from tercet.media.times import Spans, overlaps
 
@@ -59,14 +60,16 @@ def write_copy(source: Source, path: Path, fps: float, start: float, end: float,
         with video.open_video(source.path) as (_, stream):
             fps = 1 / video.period(stream)
     last = None
-    with video_writer(path, fps) as write, progress(f"Copying {source.name}", round(end - start)) as advance:
-        for since, until, image in _pictures(source, fps, start, end):
-            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
-            black = Image.new("RGB", image.size)
+    with (
+        video_writer(path, fps, longest_side=_LONGEST_SIDE) as write,
+        progress(f"Copying {source.name}", round(end - start)) as advance,
+    ):
+        for since, until, picture in _pictures(source, fps, start, end):
+            black = _black(picture.width, picture.height)
             reached = last[0] if last else start
             if since - reached > 0.5 / fps:  # A gap among a folder's frames.
                 write(black, reached - start)
-            last = min(until, end), black if overlaps(since, until, hidden) else image
+            last = min(until, end), black if overlaps(since, until, hidden) else picture
             write(last[1], max(since - start, 0))
             advance(int(last[0]) - int(reached))
         if last and last[0] - max(since, start) > 1.5 / fps:  # A held picture must last to the end.
@@ -74,14 +77,20 @@ def write_copy(source: Source, path: Path, fps: float, start: float, end: float,
     return last is not None
 
 
-def _pictures(source: Source, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Image.Image]]:
+@lru_cache(1)
+def _black(width: int, height: int) -> Image.Image:
+    return Image.new("RGB", (width, height))
+
+
+def _pictures(source: Source, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Picture]]:
     start, end = start + video.TIME_SLACK_S, end - video.TIME_SLACK_S
     if isinstance(source, VideoFile):
         for shown in video.decode(source.path, start - video.TIME_SLACK_S):
             if shown.start >= end:
                 return
             if shown.end > start:
-                yield shown.start, shown.end, video.to_image(shown.frame)
+                as_it_is = not (shown.frame.rotation or shown.frame.interlaced_frame)  # Which spares two conversions.
+                yield shown.start, shown.end, shown.frame if as_it_is else video.to_image(shown.frame)
     else:
         wanted = [number for number in sorted(source.files) if number / fps < end and (number + 1) / fps > start]
         for number, image in source.read(fps, lambda image: image, wanted):

@@ -1,16 +1,20 @@
 """Writing video that browsers play. Only its owner can read it, and it has no sound and no metadata from any source."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from fractions import Fraction
 from pathlib import Path
 
 import av
+from av.video.frame import PictureType
+from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image
 
 from tercet.files import atomic
-from tercet.media.video import open_video
+from tercet.media.video import colour_matrix, open_video
 
+Picture = Image.Image | av.VideoFrame
 _TICKS_PER_S = 90_000
 _BT709, _LIMITED_RANGE = 1, 1
 _PICTURE_UNITS = "filter_units=pass_types=1-5|7-8"
@@ -42,8 +46,10 @@ def remux(source: Path, path: Path) -> None:
 
 
 @contextmanager
-def video_writer(path: Path, fps: float, *, as_it_goes: bool = False) -> Iterator[Callable[[Image.Image, float], None]]:
-    """Yield a function that takes an image and its time in seconds. `fps` is the usual rate of those times.
+def video_writer(
+    path: Path, fps: float, *, as_it_goes: bool = False, longest_side: float = math.inf
+) -> Iterator[Callable[[Picture, float], None]]:
+    """Yield a function that takes a picture and its time in seconds. `fps` is the usual rate of those times.
 
     The file appears when it is whole. `as_it_goes` is for a recording, which must play however it was stopped.
     """
@@ -51,27 +57,36 @@ def video_writer(path: Path, fps: float, *, as_it_goes: bool = False) -> Iterato
     with _private_video(path, "mp4", flags, as_it_goes=as_it_goes) as file:
         rate = Fraction(fps).limit_denominator(1001)
         # No reordered frames: with uneven times they make the container misstate its length.
-        options = {"preset": "veryfast", "bf": "0", "g": str(max(round(2 * fps), 10))}
+        options = {"preset": "veryfast", "bf": "0", "a53cc": "0", "g": str(max(round(2 * fps), 10))}
         stream = file.add_stream("libx264", rate=rate, options=options)
         stream.pix_fmt = "yuv420p"
         stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS_PER_S)
         codec = stream.codec_context
         codec.colorspace, codec.color_primaries, codec.color_trc = _BT709, _BT709, _BT709
         codec.color_range = _LIMITED_RANGE
-        last = -1
+        codec.thread_type, reformatter, last = "AUTO", VideoReformatter(), -1
 
         def mux(frame: av.VideoFrame | None) -> None:
             for packet in stream.encode(frame):
                 packet.duration = round(_TICKS_PER_S / fps)
                 file.mux(packet)
 
-        def write(image: Image.Image, seconds: float) -> None:
+        def write(picture: Picture, seconds: float) -> None:
             nonlocal last
+            given = picture if isinstance(picture, av.VideoFrame) else av.VideoFrame.from_image(picture)
             if last < 0:
-                stream.width, stream.height = (max(side // 2 * 2, 2) for side in image.size)
-            frame = av.VideoFrame.from_image(image).reformat(
-                stream.width, stream.height, "yuv420p", dst_colorspace="ITU709", dst_color_range=_LIMITED_RANGE
+                scale = min(longest_side / max(given.width, given.height), 1)
+                stream.width, stream.height = (max(round(scale * n) // 2 * 2, 2) for n in (given.width, given.height))
+            frame = reformatter.reformat(
+                given,
+                stream.width,
+                stream.height,
+                "yuv420p",
+                src_colorspace=colour_matrix(picture) if isinstance(picture, av.VideoFrame) else None,
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=_LIMITED_RANGE,
             )
+            frame.pict_type = PictureType.NONE
             frame.pts = last = max(round(seconds * _TICKS_PER_S), last + 1)
             frame.time_base = stream.codec_context.time_base
             mux(frame)

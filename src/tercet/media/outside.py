@@ -98,7 +98,7 @@ def points(thumbnail: np.ndarray, second_look: SecondLook | None = None) -> floa
         return 0.0
     total = _OFFSET + sum(_POINTS[name] * value for name, value in measured.items())
     least, most = _SECOND_LOOK
-    if second_look and DOUBTFUL - most < total <= SURE - least:  # Elsewhere it could change nothing.
+    if second_look and least <= SURE - total < most:  # Only there could it change the verdict.
         total += min(max(second_look(thumbnail), least), most)
     return total
 

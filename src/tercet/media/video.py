@@ -11,6 +11,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.reformatter import Colorspace
 from av.video.stream import VideoStream
 from PIL import Image
 
@@ -26,7 +27,13 @@ TIME_SLACK_S = 1e-3
 _TRUNCATED_S = 2.0
 _SEEK_AFTER_S = 1.0, 20.0
 """Seeking beats decoding across a gap longer than that between key frames, taken to be within these bounds."""
-_MATRICES = {1: "ITU709", 4: "FCC", 5: "ITU601", 6: "ITU601", 7: "SMPTE240M"}
+_MATRICES = {
+    1: Colorspace.ITU709,
+    4: Colorspace.FCC,
+    5: Colorspace.ITU601,
+    6: Colorspace.ITU601,
+    7: Colorspace.SMPTE240M,
+}
 """By a frame's tag, which is a number from ITU-T H.273."""
 _UNTAGGED = 2
 _REORDERING = 8
@@ -56,16 +63,16 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise TercetError(f"{path}: not a readable video ({error.strerror}). Copy or export it again.") from None
 
 
-def _colour_matrix(frame: av.VideoFrame) -> str | None:
+def colour_matrix(frame: av.VideoFrame) -> Colorspace | None:
     """The one that the frame is tagged with. Without a tag, players take HD to be BT.709 and anything less BT.601."""
     if frame.colorspace == _UNTAGGED:
-        return "ITU709" if frame.width >= 1280 or frame.height > 576 else "ITU601"
+        return Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
     return _MATRICES.get(frame.colorspace)
 
 
 def to_image(frame: av.VideoFrame) -> Image.Image:
     """A decoded frame as a player shows it: 8-bit RGB, deinterlaced and upright."""
-    pixels: np.ndarray = frame.to_ndarray(format="rgb24", src_colorspace=_colour_matrix(frame))
+    pixels: np.ndarray = frame.to_ndarray(format="rgb24", src_colorspace=colour_matrix(frame))
     if frame.interlaced_frame:
         # One field is one instant; half the lines are still more than a model looks at.
         pixels = np.repeat(pixels[::2], 2, axis=0)[: frame.height]

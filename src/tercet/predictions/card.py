@@ -1,12 +1,13 @@
 """What a model says about itself. The same card is stored in the model and beside its predictions."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from tercet.errors import TercetError
 from tercet.files import read_versioned
+from tercet.media.identity import PREFIX, Identity
 from tercet.vocabulary import Vocabulary
 
 
@@ -30,6 +31,13 @@ def read_record(path: Path, kind: type[R]) -> R:
         raise TercetError(f"{path}: is damaged at '{where}' ({first['msg']}). Restore it from a copy.") from None
 
 
+def _readable(mark: str) -> str:
+    return str(Identity.parse(mark)) if mark.startswith(PREFIX) else mark
+
+
+Mark = Annotated[str, AfterValidator(_readable)]
+
+
 class Card(Record):
     id: str = ""
     """A hash of the weights and of everything else in the model."""
@@ -37,9 +45,9 @@ class Card(Record):
     fps: float
     causal: bool = True
     """Whether a frame's scores depend on that frame and earlier ones only."""
-    trained_on: list[str] = []
+    trained_on: list[Mark] = []
     """Marks of videos and patients, which `seen.py` makes and reads. Never names."""
-    selected_on: list[str] = []
+    selected_on: list[Mark] = []
     """The same for videos that only chose an epoch or a threshold."""
     training_frames: int | None = None
     class_frames: list[int] | None = None

@@ -5,11 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 from filelock import FileLock
-from pydantic import AfterValidator
 
 from tercet.data.dataset import Video
 from tercet.data.load import find_sources
@@ -20,7 +18,7 @@ from tercet.media.identity import Identity
 from tercet.media.sources import FrameFolder, Source, VideoFile
 from tercet.media.survey import identify, identity_at
 from tercet.media.video import VIDEO_SUFFIXES
-from tercet.predictions.card import Card, Record, read_record
+from tercet.predictions.card import Card, Mark, Record, read_record
 from tercet.predictions.scores import Scores, read_scores, write_challenge_json, write_csv
 from tercet.predictions.seen import marks_of
 from tercet.vocabulary import Vocabulary
@@ -39,7 +37,7 @@ class Entry(Record):
     stamp: str
     """Changes with the source's files, so that a rerun knows what is finished."""
     fps: float
-    identity: Annotated[str, AfterValidator(lambda text: str(Identity.parse(text)))] | None = None
+    identity: Mark | None = None
     outside: list[tuple[float, float]] | None = None
     """When the video is outside the body. Version 1 has neither this nor the identity."""
 
