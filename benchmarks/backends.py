@@ -10,9 +10,9 @@ import torch
 
 from tercet.inference.onnx import onnx_runtime, traced
 from tercet.inference.quantised import Quantised
-from tercet.inference.runtime import Runtime
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
+from tercet.runtime import Runtime
 from tercet.vocabulary import CHOLEC
 
 BATCH, ROUNDS = 8, 8

@@ -19,8 +19,8 @@ import torch  # noqa: E402
 from PIL import Image  # noqa: E402
 
 import tercet  # noqa: E402
-from tercet.inference.runtime import Runtime  # noqa: E402
 from tercet.media.threads import ahead  # noqa: E402
+from tercet.runtime import Runtime  # noqa: E402
 from tercet.vocabulary import CHOLEC  # noqa: E402
 
 FRAME = 854, 480

@@ -14,7 +14,6 @@ from scipy.stats import spearmanr
 
 import tercet
 from tercet.inference.encoder import encode_cached
-from tercet.inference.runtime import Runtime
 from tercet.methods.distillation import read_soft_labels, soft_label_file
 from tercet.models.frame import FrameModel, new_backbone
 from tercet.models.spec import FrameSpec
@@ -24,6 +23,7 @@ from tercet.pipeline.linear_student import linear_student_ap
 from tercet.pipeline.run import read_run
 from tercet.pipeline.stage import read_stage
 from tercet.pipeline.validation import Validation
+from tercet.runtime import Runtime
 
 sweep, dataset = Path(sys.argv[1]), tercet.load_dataset(sys.argv[2])
 runtime, triplets, frozen = Runtime.choose(), len(dataset.vocabulary), None

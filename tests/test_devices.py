@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import tercet
-from tercet.inference.runtime import Runtime
 from tercet.methods.plain import hard_targets
 from tercet.methods.temporal import TemporalObjective
 from tercet.models.frame import Outputs
@@ -22,6 +21,7 @@ from tercet.models.network import new_temporal
 from tercet.pipeline import frame_stage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import load_recipe
+from tercet.runtime import Runtime
 from tercet.training.batches import Sequences
 
 META = Runtime(torch.device("meta"), "fp32")

@@ -70,15 +70,15 @@ class Workers:
             raise TercetError("\n".join(messages))
         return [future.result() for future in futures]
 
-    def run(self, label: str, task: Callable[[], B], folder: Path, *, spread: bool = False) -> B:
-        """Run a picklable task, with its log in the folder. With `spread`, in one process for each device."""
+    def run(self, label: str, task: Callable[[], B], folder: Path, *, distributed: bool = False) -> B:
+        """Run a picklable task, with its log in the folder. With `distributed`, in one process for each device."""
         if self.in_process:
             return task()
         folder = folder.absolute()
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={self.jobs.devices}"]
         command = [
             sys.executable,
-            *(launcher if spread and self.jobs.devices > 1 else []),
+            *(launcher if distributed and self.jobs.devices > 1 else []),
             "-m",
             "tercet.jobs",
             str(folder),

@@ -2,19 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
-
-import numpy as np
-from PIL import Image
 
 from tercet.console import progress
 from tercet.data.dataset import Dataset, Problem, Video, class_counts, refuse
 from tercet.data.load import load_dataset
-from tercet.errors import TercetError, listing
+from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.media.identity import Identity
-from tercet.media.sources import FrameFolder
 from tercet.media.survey import identify
 
 
@@ -75,37 +70,8 @@ def _frame_problems(video: Video, fps: float) -> list[Problem]:
     source = video.source
     if source is None:
         return [Problem("obstacle", f"{video.name}: has labels but no frames. Add them, or remove its labels.")]
-    problems = []
-    if isinstance(source, FrameFolder):
-        present = source.frame_ids(fps)
-        if len(missing := np.setdiff1d(video.frames, present)):
-            message = f"{source.path}: {len(missing)} labelled frames have no image ({listing(missing)}). Add them."
-            problems.append(Problem("obstacle", message))
-        labelled = [source.files[number] for number in np.intersect1d(video.frames, present).tolist()]
-        if broken := [name for name in labelled if not _opens(source.path / name)]:
-            problems.append(Problem("obstacle", f"{source.path}: cannot open {listing(broken)}. Replace them."))
-        if unlabelled := len(present) - len(labelled):
-            problems.append(Problem("warning", f"{source.path}: {unlabelled} images have no label and are not used."))
-        if source.strays:
-            message = f"{source.path}: not named by a frame id, so not used: {listing(source.strays)}."
-            problems.append(Problem("warning", message))
-        return problems
-    try:
-        length = source.duration
-    except TercetError as error:
-        return [Problem("obstacle", str(error))]
-    if video.frames[-1] / fps >= length:
-        message = f"{source.path}: ends at {length:.1f} s, before its last labelled frame, {video.frames[-1]}."
-        problems.append(Problem("obstacle", message))
-    return problems
-
-
-def _opens(path: Path) -> bool:
-    try:
-        Image.open(path).close()
-    except (OSError, Image.DecompressionBombError):
-        return False
-    return True
+    faults = [Problem("obstacle", message) for message in source.faults(video.frames, fps)]
+    return faults + [Problem("warning", message) for message in source.unused(video.frames)]
 
 
 def copies(videos: Sequence[Video], fps: float) -> list[Problem]:

@@ -13,7 +13,7 @@ from tercet.data.official import cholec_id
 from tercet.data.spans import Span, read_spans
 from tercet.errors import TercetError, listing, suggestion
 from tercet.files import child, children
-from tercet.media.sources import Source, VideoFile, sources_in
+from tercet.media.sources import Source, sources_in
 from tercet.tables import read_table
 from tercet.vocabulary import CHOLEC, PARTS, Spelling, Vocabulary, class_key, null_name
 
@@ -137,7 +137,7 @@ def _labelled_frames(timeline: _Timeline, fps: float, problems: list[Problem], v
         except TercetError as error:
             problems.append(Problem("error", str(error)))
             return present[:0]
-        length = source.duration if isinstance(source, VideoFile) else (present[-1] + 1) / fps
+        length = source.pictured(fps)[-1][1]
         for span in spans:
             if span.end > length + _PAST_THE_END_S or (span.start >= length and span.end > span.start):
                 message = f"{span.where}: runs to {span.end:g} s, past the end of {timeline.name} at {length:g} s."

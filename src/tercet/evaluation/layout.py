@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from tabulate import tabulate
+
 from tercet.evaluation.compare import Comparison
 from tercet.evaluation.evaluate import over_folds
 from tercet.tables import csv_text
@@ -40,24 +42,24 @@ def folds_rows(folds: Mapping[int, MeanAP], together: MeanAP | None) -> list[lis
 
 
 def plain(rows: Rows) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [[row[0].ljust(widths[0]), *(c.rjust(w) for c, w in zip(row[1:], widths[1:], strict=True))] for row in rows]
-    return "\n".join("  ".join(line).rstrip() for line in lines)
+    return _table(rows, "plain")
+
+
+def _table(rows: Rows, style: str) -> str:
+    """Names on the left, and figures on the right."""
+    alignment = ["left"] + ["right"] * (len(rows[0]) - 1) if len(rows) > 1 else None
+    return tabulate(rows[1:], rows[0], style, disable_numparse=True, colalign=alignment)
 
 
 def markdown(rows: Rows) -> str:
-    cells = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in rows]
-    cells.insert(1, ["---"] + ["---:"] * (len(rows[0]) - 1))
-    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    return _table([[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in rows], "pipe")
 
 
 def latex(rows: Rows) -> str:
     def escape(cell: str) -> str:
         return re.sub(r"[\\~^±<>|\[\]&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), cell).replace("–", "--")
 
-    header, *body = [" & ".join(map(escape, row)) + r" \\" for row in rows]
-    start = r"\begin{tabular}{l" + "r" * (len(rows[0]) - 1) + "}"
-    return "\n".join([start, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+    return _table([list(map(escape, row)) for row in rows], "latex_raw")
 
 
 def comparison_rows(result: Comparison) -> Rows:
@@ -71,7 +73,7 @@ def comparison_rows(result: Comparison) -> Rows:
         if bounds := each.intervals:
             rows.append(
                 [
-                    "  95% interval",
+                    "95% interval",
                     *("{:+.1f} to {:+.1f}".format(*bounds[k]) if k in bounds else "–" for k in COMPONENTS),
                 ]
             )

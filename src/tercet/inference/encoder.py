@@ -9,9 +9,9 @@ from torch import Tensor
 
 from tercet.data.cache import Frames
 from tercet.inference.quantised import Quantised
-from tercet.inference.runtime import Runtime, keep_compiled_code
 from tercet.media.threads import ahead
 from tercet.models.frame import FrameModel
+from tercet.runtime import Runtime, keep_compiled_code
 
 
 class Encoder:

@@ -16,7 +16,6 @@ from tercet.data.load import find_sources, require_outside
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike
 from tercet.inference.encoder import Encoder
-from tercet.inference.runtime import Runtime, gpus_for
 from tercet.jobs import Jobs, Workers
 from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, Source, VideoFile
@@ -28,6 +27,7 @@ from tercet.models.network import Network, is_lit
 from tercet.models.store import load_parts, model_folder
 from tercet.predictions.folder import writing
 from tercet.predictions.scores import Scores
+from tercet.runtime import Runtime, gpus_for
 
 
 class Model:
@@ -121,7 +121,7 @@ class Model:
         ]
         probabilities = self._finish(whole, frames, torch.cat(lit), rate)
         pooled = torch.cat([f for f, _ in whole], dim=1).cpu().numpy() if features else None
-        too_far_apart = rate < 1 and isinstance(source, VideoFile)
+        too_far_apart = rate < 1 and source.has_clock
         outside = find_outside(source, rate, self.lookout) if too_far_apart else outside_spans(glances.items(), rate)
         identity = identify(source, rate, glances)
         return Scores(source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity)

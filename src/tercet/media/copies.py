@@ -1,6 +1,5 @@
 """Playable copies and clips of a source: pictures only, and black wherever the user asked to leave them out."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,28 +7,11 @@ from PIL import Image
 
 from tercet.console import progress
 from tercet.media import video
-from tercet.media.encode import Picture, remux, video_writer
-from tercet.media.sources import Source, VideoFile
+from tercet.media.encode import remux, video_writer
+from tercet.media.sources import Source
 from tercet.media.times import Spans, overlaps
 
 _LONGEST_SIDE = 1280
-_BROWSER_CODECS = {".mp4": ("h264",), ".m4v": ("h264",), ".webm": ("vp8", "vp9")}
-
-
-def browser_plays(source: Source) -> bool:
-    """Whether common browsers play this file, and on the same clock as Tercet."""
-    if not isinstance(source, VideoFile):
-        return False
-    with video.open_video(source.path) as (file, stream):
-        first = next(file.decode(stream), None)
-        return (
-            first is not None
-            and stream.codec_context.name in _BROWSER_CODECS.get(source.path.suffix.lower(), ())
-            and any(name in file.format.name for name in ("mp4", "webm"))
-            and first.format.name in ("yuv420p", "yuvj420p")
-            and not first.interlaced_frame
-            and abs(first.time or 0) < 0.05
-        )
 
 
 def write_playable(source: Source, folder: Path, fps: float, end: float, hidden: Spans) -> str | None:
@@ -37,16 +19,16 @@ def write_playable(source: Source, folder: Path, fps: float, end: float, hidden:
 
     Where nothing is to be left out and browsers play the source, its pictures are copied as they are.
     """
-    if isinstance(source, VideoFile) and not hidden and browser_plays(source) and _shows_all_by(source, end):
+    if not hidden and source.plays_in_browsers and _shows_all_by(source.path, end):
         name = f"video{'.webm' if source.path.suffix.lower() == '.webm' else '.mp4'}"
         remux(source.path, folder / name)
         return name
     return "video.mp4" if write_copy(source, folder / "video.mp4", fps, 0, end, hidden) else None
 
 
-def _shows_all_by(source: VideoFile, end: float) -> bool:
+def _shows_all_by(path: Path, end: float) -> bool:
     """A file that was trimmed without re-encoding still holds pictures that no player shows, and nobody looked at."""
-    with video.open_video(source.path) as (file, stream):
+    with video.open_video(path) as (file, stream):
         packets = (packet for packet in file.demux(stream) if packet.size)
         return all(not p.is_discard and p.pts is not None and 0 <= p.pts * p.time_base < end for p in packets)
 
@@ -56,15 +38,12 @@ def write_copy(source: Source, path: Path, fps: float, start: float, end: float,
 
     Returns whether there were any.
     """
-    if isinstance(source, VideoFile):
-        with video.open_video(source.path) as (_, stream):
-            fps = 1 / video.period(stream)
-    last = None
+    fps, last = source.own_rate(fps), None
     with (
         video_writer(path, fps, longest_side=_LONGEST_SIDE) as write,
         progress(f"Copying {source.name}", round(end - start)) as advance,
     ):
-        for since, until, picture in _pictures(source, fps, start, end):
+        for since, until, picture in source.shown(fps, start + video.TIME_SLACK_S, end - video.TIME_SLACK_S):
             black = _black(picture.width, picture.height)
             reached = last[0] if last else start
             if since - reached > 0.5 / fps:  # A gap among a folder's frames.
@@ -80,18 +59,3 @@ def write_copy(source: Source, path: Path, fps: float, start: float, end: float,
 @lru_cache(1)
 def _black(width: int, height: int) -> Image.Image:
     return Image.new("RGB", (width, height))
-
-
-def _pictures(source: Source, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Picture]]:
-    start, end = start + video.TIME_SLACK_S, end - video.TIME_SLACK_S
-    if isinstance(source, VideoFile):
-        for shown in video.decode(source.path, start - video.TIME_SLACK_S):
-            if shown.start >= end:
-                return
-            if shown.end > start:
-                as_it_is = not (shown.frame.rotation or shown.frame.interlaced_frame)  # Which spares two conversions.
-                yield shown.start, shown.end, shown.frame if as_it_is else video.to_image(shown.frame)
-    else:
-        wanted = [number for number in sorted(source.files) if number / fps < end and (number + 1) / fps > start]
-        for number, image in source.read(fps, lambda image: image, wanted):
-            yield number / fps, (number + 1) / fps, image

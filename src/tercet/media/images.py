@@ -18,6 +18,14 @@ def read_image(path: Path) -> Image.Image:
         raise TercetError(f"{path}: not a readable image ({error}). Replace the file.") from None
 
 
+def opens(path: Path) -> bool:
+    try:
+        Image.open(path).close()
+    except (OSError, Image.DecompressionBombError):
+        return False
+    return True
+
+
 def resize(image: Image.Image, size: int, antialias: bool = True) -> np.ndarray:
     """The whole frame as a [size, size, 3] uint8 square. Without `antialias`, a pixel blends its 4 nearest alone."""
     if antialias:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,8 +16,10 @@ from PIL import Image
 from tercet.errors import TercetError, listing
 from tercet.files import children, digest
 from tercet.media import video
-from tercet.media.images import IMAGE_SUFFIXES, read_image
+from tercet.media.encode import Picture
+from tercet.media.images import IMAGE_SUFFIXES, opens, read_image
 from tercet.media.threads import in_order
+from tercet.media.times import Spans, spans_of
 
 T = TypeVar("T")
 _FINGERPRINT_SAMPLES = 16
@@ -34,6 +36,8 @@ def _stamp(path: Path) -> tuple[str, int, int, int]:
 @dataclass(frozen=True)
 class VideoFile:
     path: Path
+    has_clock: ClassVar[bool] = True
+    """Whether it can be read at any rate. A folder has only its frames, and is told their rate."""
 
     @property
     def name(self) -> str:
@@ -45,6 +49,44 @@ class VideoFile:
 
     def frame_ids(self, fps: float) -> np.ndarray:
         return np.arange(video.sample_count(self.duration, fps))
+
+    def pictured(self, fps: float) -> Spans:
+        """The time that it has pictures for."""
+        return [(0.0, self.duration)]
+
+    def own_rate(self, fps: float) -> float:
+        with video.open_video(self.path) as (_, stream):
+            return 1 / video.period(stream)
+
+    @property
+    def can_seek(self) -> bool:
+        return video.can_seek(self.path)
+
+    @property
+    def plays_in_browsers(self) -> bool:
+        return video.browsers_play(self.path)
+
+    def faults(self, frames: np.ndarray, fps: float) -> list[str]:
+        """Why these labelled frames cannot all be read."""
+        try:
+            length = self.duration
+        except TercetError as error:
+            return [str(error)]
+        message = f"{self.path}: ends at {length:.1f} s, before its last labelled frame, {frames[-1]}."
+        return [message] if frames[-1] / fps >= length else []
+
+    def unused(self, frames: np.ndarray) -> list[str]:
+        """What it holds beside these labelled frames, where that may be a mistake."""
+        return []
+
+    def shown(self, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Picture]]:
+        """Every picture between two times, with the times at which it comes and goes."""
+        for each in video.decode(self.path, start - video.TIME_SLACK_S):
+            if each.start >= end:
+                return
+            if each.end > start:
+                as_it_is = not (each.frame.rotation or each.frame.interlaced_frame)  # Which spares two conversions.
+                yield each.start, each.end, each.frame if as_it_is else video.to_image(each.frame)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -77,6 +119,9 @@ class FrameFolder:
     name: str
     files: dict[int, str] = field(repr=False)
     strays: tuple[str, ...] = ()
+    has_clock: ClassVar[bool] = False
+    can_seek: ClassVar[bool] = True
+    plays_in_browsers: ClassVar[bool] = False
 
     @classmethod
     def scan(cls, path: Path) -> "FrameFolder":
@@ -101,6 +146,33 @@ class FrameFolder:
 
     def frame_ids(self, fps: float) -> np.ndarray:
         return np.array(sorted(self.files), dtype=np.int64)
+
+    def pictured(self, fps: float) -> Spans:
+        return spans_of(self.frame_ids(fps), fps)
+
+    def own_rate(self, fps: float) -> float:
+        return fps
+
+    def faults(self, frames: np.ndarray, fps: float) -> list[str]:
+        faults = []
+        if missing := [number for number in frames.tolist() if number not in self.files]:
+            faults.append(f"{self.path}: {len(missing)} labelled frames have no image ({listing(missing)}). Add them.")
+        labelled = [self.files[number] for number in frames.tolist() if number in self.files]
+        if broken := [name for name in labelled if not opens(self.path / name)]:
+            faults.append(f"{self.path}: cannot open {listing(broken)}. Replace them.")
+        return faults
+
+    def unused(self, frames: np.ndarray) -> list[str]:
+        unlabelled = len(self.files.keys() - set(frames.tolist()))
+        notes = [f"{self.path}: {unlabelled} images have no label and are not used."] if unlabelled else []
+        return notes + [f"{self.path}: not named by a frame id, so not used: {listing(self.strays)}."] * bool(
+            self.strays
+        )
+
+    def shown(self, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Picture]]:
+        wanted = [number for number in sorted(self.files) if number / fps < end and (number + 1) / fps > start]
+        for number, image in self.read(fps, lambda image: image, wanted):
+            yield number / fps, (number + 1) / fps, image
 
     @cached_property
     def fingerprint(self) -> str:

@@ -12,7 +12,7 @@ from tercet.console import progress
 from tercet.files import digest, read_json, write_json
 from tercet.media import outside, video
 from tercet.media.identity import OPENING_S, Identity, picture_hash, telling_seconds
-from tercet.media.sources import Source, VideoFile
+from tercet.media.sources import Source
 from tercet.media.times import Spans
 from tercet.user_cache import private_folder
 
@@ -41,7 +41,7 @@ def glance(image: Image.Image, second_look: outside.SecondLook | None = None) ->
 
 def _seconds(source: Source, fps: float) -> tuple[float, np.ndarray, np.ndarray]:
     """The rate to read a source at, the whole seconds that it has a picture for, and the frame of each."""
-    if isinstance(source, VideoFile):
+    if source.has_clock:
         return 1, source.frame_ids(1), source.frame_ids(1)
     frames = source.frame_ids(fps)
     seconds, firsts = np.unique((frames / fps + video.TIME_SLACK_S).astype(np.int64), return_index=True)
@@ -65,15 +65,15 @@ def identify(source: Source, fps: float, seen: Mapping[int, Glance] | None = Non
 
     def read() -> str:
         _, seconds, _ = _seconds(source, fps)
-        if isinstance(source, VideoFile):
+        if source.has_clock:
             # Where every frame must be decoded to reach the next, only the opening is.
-            wanted = telling_seconds(seconds if video.can_seek(source.path) else seconds[:OPENING_S], 16)
+            wanted = telling_seconds(seconds if source.can_seek else seconds[:OPENING_S], 16)
         else:
             # Frames are cheap to reach, so a folder gives more, and also by position, which renumbering keeps.
             wanted = np.union1d(telling_seconds(seconds, 32), seconds[telling_seconds(np.arange(len(seconds)), 32)])
         return str(identity_at(source, fps, wanted, seen))
 
-    return Identity.parse(_remembered("identity", source, 1 if isinstance(source, VideoFile) else fps, read))
+    return Identity.parse(_remembered("identity", source, 1 if source.has_clock else fps, read))
 
 
 def outside_spans(glances: Iterable[tuple[int, Glance]], fps: float) -> Spans:
@@ -86,7 +86,7 @@ def outside_spans(glances: Iterable[tuple[int, Glance]], fps: float) -> Spans:
 
 def find_outside(source: Source, fps: float, second_look: outside.SecondLook | None = None) -> Spans:
     """Read a source for `outside_spans`: a video once a second, or all of a frame folder, whose rate is `fps`."""
-    rate = 1.0 if isinstance(source, VideoFile) else fps
+    rate = 1.0 if source.has_clock else fps
 
     def glances() -> Iterator[tuple[int, Glance]]:
         with progress(f"Looking for footage outside the body in {source.name}", len(source.frame_ids(rate))) as advance:

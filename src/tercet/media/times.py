@@ -22,6 +22,11 @@ def merged(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
     return result
 
 
+def spans_of(frames: np.ndarray, fps: float) -> list[tuple[float, float]]:
+    """The time that these frames are shown for."""
+    return merged((frame / fps, (frame + 1) / fps) for frame in frames.tolist())
+
+
 def without(spans: Spans, removed: Spans) -> list[tuple[float, float]]:
     """The time that is in `spans` and not in `removed`."""
     left = merged(spans)

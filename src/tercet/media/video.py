@@ -36,6 +36,7 @@ _MATRICES = {
 }
 """By a frame's tag, which is a number from ITU-T H.273."""
 _UNTAGGED = 2
+_BROWSER_CODECS = {".mp4": ("h264",), ".m4v": ("h264",), ".webm": ("vp8", "vp9")}
 _REORDERING = 8
 """How many packets away the next frame in display order is looked for."""
 
@@ -168,6 +169,20 @@ def decode(path: Path, start: float = 0.0, fps: float | None = None) -> Iterator
 def _seeks_exactly(file: InputContainer) -> bool:
     """Whether the container has an index and one clock, so that a seek lands at or before its target."""
     return any(name in file.format.name for name in ("mp4", "matroska"))
+
+
+def browsers_play(path: Path) -> bool:
+    """Whether common browsers play this file, and on the same clock as Tercet."""
+    with open_video(path) as (file, stream):
+        first = next(file.decode(stream), None)
+        return (
+            first is not None
+            and stream.codec_context.name in _BROWSER_CODECS.get(path.suffix.lower(), ())
+            and any(name in file.format.name for name in ("mp4", "webm"))
+            and first.format.name in ("yuv420p", "yuvj420p")
+            and not first.interlaced_frame
+            and abs(first.time or 0) < 0.05
+        )
 
 
 def can_seek(path: Path) -> bool:

@@ -38,8 +38,8 @@ def draw_positives(
 ) -> tuple[Tensor, Tensor]:
     """For each query, [N, ≤k] random bank rows of its own class, and which of them exist."""
     same = labels[:, None] == bank_labels
-    lots = torch.rand(same.shape, device=same.device, generator=generator)
-    best, rows = torch.where(same, lots, -1).topk(min(k, len(bank_labels)))
+    noise = torch.rand(same.shape, device=same.device, generator=generator)
+    best, rows = torch.where(same, noise, -1).topk(min(k, len(bank_labels)))
     return rows, best >= 0
 
 

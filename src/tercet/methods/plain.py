@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from tercet.data.dataset import NO_PHASE, Video
-from tercet.inference.runtime import Runtime, keep_compiled_code
 from tercet.models.frame import FrameModel, Outputs
+from tercet.runtime import Runtime, keep_compiled_code
 from tercet.training.augment import augment
 from tercet.training.batches import FrameBatch
 from tercet.training.loop import Objective

@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
-from tercet.inference.runtime import Runtime
 from tercet.models.frame import Outputs
 from tercet.models.spec import DecoderSpec, TcnSpec
 from tercet.models.temporal import Temporal
+from tercet.runtime import Runtime
 from tercet.training.batches import Batches, SequenceBatch, Sequences, VideoBatches, WindowBatches
 from tercet.training.loop import Objective
 from tercet.training.optimizer import OptimizerSettings

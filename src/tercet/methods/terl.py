@@ -10,14 +10,14 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from tercet.inference.runtime import Runtime
 from tercet.methods import bank
 from tercet.methods.plain import Loss, Plain
 from tercet.models.frame import FrameModel
+from tercet.runtime import Runtime
 from tercet.training.augment import augment
 from tercet.training.batches import FrameBatch
+from tercet.training.distributed import SINGLE_PROCESS, World
 from tercet.training.settings import Settings
-from tercet.training.team import ALONE, Team
 from tercet.vocabulary import HEAD_SHARE
 
 _KEYS_AT_ONCE_ON_CPU = 4
@@ -157,11 +157,11 @@ class Terl(Plain):
         return torch.stack(losses).sum()
 
     @torch.no_grad()
-    def after_step(self, team: Team = ALONE) -> None:
+    def after_step(self, world: World = SINGLE_PROCESS) -> None:
         """The bank changes only now, when the backward pass no longer reads it."""
         if self._new_keys:
             # Each process has filled its own rows, which may be none, and left the others zero.
-            self.bank.add(team.add_up(self._new_keys[0]), self._new_keys[1])
+            self.bank.add(world.all_reduce(self._new_keys[0]), self._new_keys[1])
             self._new_keys = None
         if self.needs_keys:
             slow, fast = _floats(self.key_model, self.key_tail), _floats(self.model, self.tail)

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tercet.predictions.card import Card, Record
+from tercet.predictions.card import Card
+from tercet.records import Record
 
 
 class FrameSpec(Record):

@@ -15,7 +15,8 @@ from tercet.folders import held, require_empty, whole_folder
 from tercet.models.lookout import Lookout
 from tercet.models.network import Network
 from tercet.models.spec import MemberSpec, ModelSpec
-from tercet.predictions.card import Card, read_record
+from tercet.predictions.card import Card
+from tercet.records import read_record
 
 SPEC = "model.json"
 WEIGHTS = "weights.safetensors"

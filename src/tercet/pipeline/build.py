@@ -15,12 +15,13 @@ from tercet.pipeline.feature_stages import FeatureStage, HeadStage, TemporalStag
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import MemberSettings, Recipe
-from tercet.pipeline.stage import Done, Stages
+from tercet.pipeline.stage import StageResult, Stages
 from tercet.pipeline.teachers import Search, teach
 from tercet.pipeline.validation import Validation
-from tercet.predictions.card import Card, Record
+from tercet.predictions.card import Card
 from tercet.predictions.seen import card_marks
 from tercet.predictions.thresholds import fit_thresholds
+from tercet.records import Record
 
 
 class Choices(Record):
@@ -36,8 +37,8 @@ class Built:
     """One member's finished stages."""
 
     settings: MemberSettings
-    frame: Done
-    temporal: Done | None
+    frame: StageResult
+    temporal: StageResult | None
     search: Search | None
 
     @property
@@ -96,7 +97,7 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
     if settings.distill:
         stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
 
-    def features(model: Done) -> Path:
+    def features(model: StageResult) -> Path:
         return stages.get(FeatureStage(f"{prefix}features", model, inputs, settings.device, settings.precision)).folder
 
     frame, temporal = stages.get(stage), None

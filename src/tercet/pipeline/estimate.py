@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 import torch
 
-from tercet.inference.runtime import Runtime
 from tercet.models.backbone import freeze_first, new_backbone
 from tercet.models.frame import FrameModel
 from tercet.models.spec import FrameSpec
 from tercet.pipeline.frame_stage import FrameStage
+from tercet.runtime import Runtime
 from tercet.vocabulary import CHOLEC
 
 

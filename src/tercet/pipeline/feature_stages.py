@@ -11,7 +11,6 @@ from scipy.special import expit
 from tercet.console import progress
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
-from tercet.inference.runtime import Runtime
 from tercet.methods.head_prior import refit_head
 from tercet.methods.plain import hard_targets, start_at_prior
 from tercet.methods.temporal import TemporalObjective, TemporalSettings
@@ -21,18 +20,19 @@ from tercet.models.spec import FrameSpec
 from tercet.models.store import WEIGHTS, read_weights, write_weights
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, save_array, training_result
 from tercet.pipeline.inputs import Inputs
-from tercet.pipeline.stage import Done, Result, Stage
+from tercet.pipeline.stage import Result, Stage, StageResult
 from tercet.pipeline.validation import Validation
+from tercet.runtime import Runtime
 from tercet.training.batches import Sequences
+from tercet.training.distributed import SINGLE_PROCESS, World
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Schedule, Trainer
-from tercet.training.team import ALONE, Team
 
 FEATURES = "features.npy"
 SCORES = "scores.npy"
 
 
-def _trained(stage: Done, inputs: Inputs) -> FrameModel:
+def _trained(stage: StageResult, inputs: Inputs) -> FrameModel:
     with torch.random.fork_rng([]):
         model = FrameModel(FrameSpec(**stage.result["spec"]), inputs.vocabulary)
     model.load_state_dict(read_weights(stage.folder / WEIGHTS))
@@ -55,7 +55,7 @@ def write_features(folder: Path, label: str, model: FrameModel, inputs: Inputs, 
 class FeatureStage(Stage):
     kind = "features"
     label: str
-    frame_model: Done
+    frame_model: StageResult
     inputs: Inputs
     device: str
     precision: str
@@ -63,7 +63,7 @@ class FeatureStage(Stage):
     def settings(self) -> dict[str, Any]:
         return {"frame_model": self.frame_model.folder.name}
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         runtime = Runtime.choose(self.device, self.precision, self.inputs.compile)
         write_features(folder, self.label, _trained(self.frame_model, self.inputs), self.inputs, runtime)
         return {}
@@ -75,7 +75,7 @@ class HeadStage(Stage):
 
     kind = "head"
     label: str
-    frame_model: Done
+    frame_model: StageResult
     features: Path
     inputs: Inputs
     spread: float
@@ -89,7 +89,7 @@ class HeadStage(Stage):
     def guess(self) -> Result:
         return {"epoch": self.frame_model.result["epoch"]}
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         model, features = _trained(self.frame_model, self.inputs), np.load(self.features / FEATURES, mmap_mode="r")
         targets = hard_targets(self.inputs.train, model.outputs)
         refit_head(model, features[: len(targets)], targets, self.spread)
@@ -127,7 +127,7 @@ class TemporalStage(Stage):
     def guess(self) -> Result:
         return {"epoch": self.until or self.temporal.epochs}
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         settings, inputs, outputs = self.temporal, self.inputs, Outputs(self.inputs.vocabulary)
         features, from_frame = np.load(self.features / FEATURES, mmap_mode="r"), np.load(self.features / SCORES)
         runtime = Runtime.choose(self.device, self.precision)

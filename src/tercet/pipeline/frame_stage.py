@@ -13,7 +13,6 @@ from tercet.console import say
 from tercet.errors import TercetError
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
-from tercet.inference.runtime import Runtime
 from tercet.methods.distillation import mean_soft_labels, read_soft_labels, soft_label_file, write_soft_labels
 from tercet.methods.losses import LOSSES
 from tercet.methods.plain import Plain, hard_targets, start_at_prior
@@ -26,10 +25,11 @@ from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import FrameSettings
 from tercet.pipeline.stage import Result, Stage
 from tercet.pipeline.validation import Validation
+from tercet.runtime import Runtime
 from tercet.training.batches import FrameBatches
+from tercet.training.distributed import SINGLE_PROCESS, World
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Fitted, Schedule, Trainer
-from tercet.training.team import ALONE, Team
 
 VALIDATION_SCORES = "validation.npy"
 
@@ -50,7 +50,7 @@ def training_result(fitted: Fitted) -> Result:
 @dataclass(frozen=True)
 class FrameStage(Stage):
     kind = "frame"
-    spreads = True
+    distributed = True
     label: str
     frame: FrameSettings
     inputs: Inputs
@@ -119,11 +119,11 @@ class FrameStage(Stage):
             )
         return parent.model_copy(update=head | {"antialias": True})  # As the frames that it now trains on are.
 
-    def trainer(self, folder: Path, team: Team = ALONE) -> Trainer:
+    def trainer(self, folder: Path, world: World = SINGLE_PROCESS) -> Trainer:
         settings, runtime, videos = self.frame, self.runtime, self.inputs.train
         labels = np.concatenate([video.labels for video in videos])
-        if team.size > min(settings.batch_size, len(labels)):
-            raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {team.size} devices.")
+        if world.size > min(settings.batch_size, len(labels)):
+            raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {world.size} devices.")
         with runtime.repeatable():
             model, targets = self.new_model()
             objective = Plain(model, LOSSES[settings.loss], runtime)
@@ -134,13 +134,13 @@ class FrameStage(Stage):
             objective.use_compiler()
         frames = self.inputs.frames(videos, settings.image_size)
         batches = FrameBatches(
-            frames, targets, labels, settings.augment, settings.batch_size, settings.epoch_share, settings.seed, team
+            frames, targets, labels, settings.augment, settings.batch_size, settings.epoch_share, settings.seed, world
         )
         keep_best = settings.select == "best" and not self.teaches
         schedule = Schedule(
             settings.optimizer, settings.epochs, settings.seed, self.until, keep_best, self.inputs.accumulate
         )
-        return Trainer(objective, batches, schedule, runtime, folder, team)
+        return Trainer(objective, batches, schedule, runtime, folder, world)
 
     def new_model(self) -> tuple[FrameModel, np.ndarray]:
         """The model as training starts, and its targets."""
@@ -162,17 +162,17 @@ class FrameStage(Stage):
             targets = np.concatenate([soft[:, : targets.shape[1]], targets[:, soft.shape[1] :]], axis=1)
         return model, targets
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
-        trainer, inputs = self.trainer(folder, team), self.inputs
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
+        trainer, inputs = self.trainer(folder, world), self.inputs
         model = trainer.objective.model
         assert isinstance(model, FrameModel)
         validation = Validation(inputs, model.spec.image_size, self.smoothing)
 
         def soft_labels(role: str, epoch: int) -> np.ndarray:
             frames = inputs.frames(getattr(inputs, role), model.spec.image_size)
-            own = encode_cached(model, frames, trainer.runtime, rows=team.share(len(frames)))
-            probabilities = expit(team.add_up(torch.from_numpy(own)).numpy())
-            if team.leads:
+            own = encode_cached(model, frames, trainer.runtime, rows=world.shard(len(frames)))
+            probabilities = expit(world.all_reduce(torch.from_numpy(own)).numpy())
+            if world.is_main:
                 write_soft_labels(soft_label_file(folder, epoch, role), frames.videos, probabilities)
             return probabilities
 
@@ -181,9 +181,9 @@ class FrameStage(Stage):
                 soft_labels("train", epoch)
             return {VALIDATION_AP: validation.ap(soft_labels("validation", epoch))} if inputs.validation else {}
 
-        say(f"{self.label}: on {trainer.runtime}" + (f", {team.size} processes" if team.size > 1 else ""))
+        say(f"{self.label}: on {trainer.runtime}" + (f", {world.size} processes" if world.size > 1 else ""))
         fitted = trainer.fit(self.label, after_epoch)
-        if team.leads and not self.teaches:
+        if world.is_main and not self.teaches:
             write_weights(folder / WEIGHTS, model.state_dict())
             if inputs.validation:
                 kept = read_soft_labels(soft_label_file(folder, fitted.epoch, "validation"), inputs.validation)

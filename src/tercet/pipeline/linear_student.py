@@ -12,7 +12,7 @@ from tercet.pipeline.feature_stages import FEATURES, write_features
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.stage import Result, Stage
 from tercet.pipeline.validation import Validation
-from tercet.training.team import ALONE, Team
+from tercet.training.distributed import SINGLE_PROCESS, World
 
 _RIDGE = 0.1
 """As a share of the features' mean variance."""
@@ -54,7 +54,7 @@ class LinearStudents(Stage):
     def guess(self) -> Result:
         return {"signal": []}
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         inputs = self.student.inputs
         with self.student.runtime.repeatable():
             model, _ = self.student.new_model()

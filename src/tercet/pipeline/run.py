@@ -8,7 +8,7 @@ from tercet.files import children, write_json
 from tercet.pipeline.recipe import recipe_of
 from tercet.pipeline.teachers import Search
 from tercet.pipeline.versions import METHOD_VERSIONS
-from tercet.predictions.card import Record, read_record
+from tercet.records import Record, read_record
 
 RUN_FILE = "run.json"
 _WORDING = ("name", "description", "compile", "accumulate")

@@ -14,8 +14,8 @@ from tercet.errors import TercetError
 from tercet.files import digest, read_versioned, remove, remove_partial, write_json
 from tercet.jobs import Workers
 from tercet.pipeline.versions import METHOD_VERSIONS
+from tercet.training.distributed import SINGLE_PROCESS, World, init_world
 from tercet.training.loop import CHECKPOINT
-from tercet.training.team import ALONE, Team, joined
 
 STAGE_FILE = "stage.json"
 Result = dict[str, Any]
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 class Stage:
     kind: ClassVar[str]
-    spreads: ClassVar[bool] = False
+    distributed: ClassVar[bool] = False
     """Whether several processes can share its work."""
     label: str
 
@@ -56,7 +56,7 @@ class Stage:
         """Hashes of the data that it reads. Finding them may mean decoding frames."""
         return None
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         """Do the work in the folder, which may hold what a killed attempt left."""
         raise NotImplementedError
 
@@ -66,7 +66,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Done:
+class StageResult:
     label: str
     folder: Path
     result: Result
@@ -75,67 +75,67 @@ class Done:
 class Stages:
     """A folder of stages. Runs that share one share whatever stages they have in common."""
 
-    def __init__(self, root: Path, workers: Workers, team: Team = ALONE) -> None:
-        self.root, self.workers, self.team = root, workers, team
-        self.used: dict[Path, Done] = {}
+    def __init__(self, root: Path, workers: Workers, world: World = SINGLE_PROCESS) -> None:
+        self.root, self.workers, self.world = root, workers, world
+        self.used: dict[Path, StageResult] = {}
         self.methods: set[str] = set()
 
-    def get(self, stage: Stage) -> Done:
+    def get(self, stage: Stage) -> StageResult:
         return self.get_all([stage])[0]
 
-    def get_all(self, stages: Sequence[Stage]) -> list[Done]:
+    def get_all(self, stages: Sequence[Stage]) -> list[StageResult]:
         """Finish stages that do not depend on each other."""
         finished = self.workers.each(self._finish, stages)
         self.used |= {done.folder: done for done in finished}
         self.methods |= {name for stage in stages for name in stage.methods()}
         return finished
 
-    def _finish(self, stage: Stage) -> Done:
+    def _finish(self, stage: Stage) -> StageResult:
         folder = self.root / stage.key()
         folder.mkdir(parents=True, exist_ok=True)
         # This lock keeps a stage from being handed out twice; the one in `finish` is held by whoever does the work.
         with FileLock(folder / ".claim.lock"):
             if self.workers.in_process:
-                finish(stage, folder, self.team)
+                finish(stage, folder, self.world)
             elif not (folder / STAGE_FILE).exists():
-                task = partial(with_team, partial(finish, stage, folder.absolute()))
-                self.workers.run(stage.label, task, folder, spread=stage.spreads)
-        return Done(stage.label, folder, read_stage(folder)["result"])
+                task = partial(on_main_process, partial(finish, stage, folder.absolute()))
+                self.workers.run(stage.label, task, folder, distributed=stage.distributed)
+        return StageResult(stage.label, folder, read_stage(folder)["result"])
 
 
-def finish(stage: Stage, folder: Path, team: Team) -> None:
+def finish(stage: Stage, folder: Path, world: World) -> None:
     with FileLock(folder / ".lock"):
         if not (folder / STAGE_FILE).exists():
             say(f"{stage.label}: {'resuming' if (folder / CHECKPOINT).exists() else 'starting'}")
             for place in (folder, *folder.glob("*/")):
                 remove_partial(place)
             started = time.monotonic()
-            if stage.spreads:
-                team.exchange((stage, folder))
-            result = stage.run(folder, team if stage.spreads else ALONE)
+            if stage.distributed:
+                world.all_gather((stage, folder))
+            result = stage.run(folder, world if stage.distributed else SINGLE_PROCESS)
             record = {"label": stage.label, "settings": stage.settings(), "result": result}
             write_json(folder / STAGE_FILE, {"format": "tercet-stage", "version": 1, **record})
             say(f"{stage.label}: done in {clock(time.monotonic() - started)}")
         remove(folder / CHECKPOINT)
 
 
-def with_team(lead: Callable[[Team], T]) -> T | None:
-    """Under torchrun or srun, the first process leads. The others help with each stage that it sends, and get None."""
-    with joined() as team:
-        if team.leads:
-            result = lead(team)
-            team.exchange(None)
+def on_main_process(lead: Callable[[World], T]) -> T | None:
+    """Run `lead` on the main process. Any others help with each stage that it sends them, and get None."""
+    with init_world() as world:
+        if world.is_main:
+            result = lead(world)
+            world.all_gather(None)
             return result
         while True:
             try:
-                work = team.exchange(None)[0]
+                work = world.all_gather(None)[0]
             except RuntimeError:
                 raise TercetError(
-                    f"Process {team.rank} stops, since the first one did. Its message says why."
+                    f"Process {world.rank} stops, since the first one did. Its message says why."
                 ) from None
             if work is None:
                 return None
-            work[0].run(work[1], team)
+            work[0].run(work[1], world)
 
 
 def read_stage(folder: Path) -> dict[str, Any]:
@@ -149,10 +149,10 @@ class Plan(Stages):
         super().__init__(Path(), Workers())
         self.listed: dict[Path, Stage] = {}
 
-    def _finish(self, stage: Stage) -> Done:
+    def _finish(self, stage: Stage) -> StageResult:
         folder = Path(digest(stage.settings()))
         self.listed.setdefault(folder, stage)
-        return Done(stage.label, folder, stage.guess())
+        return StageResult(stage.label, folder, stage.guess())
 
     @property
     def epochs(self) -> int:

@@ -7,7 +7,7 @@ from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.linear_student import LinearStudents
 from tercet.pipeline.recipe import MemberSettings
 from tercet.pipeline.stage import Stages
-from tercet.predictions.card import Record
+from tercet.records import Record
 from tercet.training.loop import VALIDATION_AP
 
 GRID_STUDENT = "student of epoch"

@@ -20,7 +20,6 @@ from tercet.evaluation.evaluate import Evaluation, evaluate, over_folds
 from tercet.files import PathLike, digest, write_json
 from tercet.folders import held
 from tercet.inference.predictor import load, predict_sources
-from tercet.inference.runtime import gpus_for
 from tercet.jobs import Jobs, Workers
 from tercet.models.store import checked_weights, read_spec
 from tercet.pipeline import build
@@ -30,12 +29,13 @@ from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import Overrides, Recipe, load_recipe
 from tercet.pipeline.run import FoldRecord, RunRecord, claim, read_run
-from tercet.pipeline.stage import Plan, Result, Stage, Stages, read_stage, with_team
+from tercet.pipeline.stage import Plan, Result, Stage, Stages, on_main_process, read_stage
 from tercet.pipeline.versions import METHOD_VERSIONS
 from tercet.predictions.folder import merge
 from tercet.predictions.seen import how_seen, marks_of
+from tercet.runtime import gpus_for
+from tercet.training.distributed import SINGLE_PROCESS, World
 from tercet.training.log import write_metrics
-from tercet.training.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class PredictStage(Stage):
     def content(self) -> object:
         return read_spec(self.model).card.id, [video.source.stamp() for video in self.videos if video.source]
 
-    def run(self, folder: Path, team: Team = ALONE) -> Result:
+    def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         model = load(
             self.model, device=self.recipe.device, precision=self.recipe.precision, compile=self.recipe.compile
         )
@@ -104,9 +104,9 @@ def train(
     """
     settings, folder = load_recipe(recipe or DEFAULT_RECIPE, set), Path(out)
 
-    def lead(team: Team) -> Run:
-        workers = jobs if isinstance(jobs, Workers) else Workers(jobs, gpus_for(settings.device) * (team.size == 1))
-        if team.size > 1 and not workers.in_process:
+    def lead(world: World) -> Run:
+        workers = jobs if isinstance(jobs, Workers) else Workers(jobs, gpus_for(settings.device) * (world.size == 1))
+        if world.size > 1 and not workers.in_process:
             raise TercetError(
                 "torchrun and srun start the processes themselves: leave out --jobs, --devices and --slurm."
             )
@@ -124,12 +124,12 @@ def train(
             job.announce(numbers, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers})
             with job.lock():
                 claim(folder, wanted).write(folder)  # Another command may have finished a fold since.
-            results = workers.each(lambda number: job.run_fold(number, workers, team), numbers)
+            results = workers.each(lambda number: job.run_fold(number, workers, world), numbers)
             models = {number: job.fold_folder(number) / "model" for number in numbers}
             evaluations = {number: result for number, result in zip(numbers, results, strict=True) if result}
             return Run(folder, models, evaluations, job.score_together(list(evaluations)))
 
-    return with_team(lead) or Run(folder, {}, {})
+    return on_main_process(lead) or Run(folder, {}, {})
 
 
 def _trainable(data: PathLike | Dataset, recipe: Recipe) -> Dataset:
@@ -258,9 +258,9 @@ class _Job:
         say(f"{self._prefix(number)}Keeping the model that another version trained. To train anew, use another --out.")
         return finished
 
-    def run_fold(self, number: int, workers: Workers, team: Team) -> Evaluation | None:
+    def run_fold(self, number: int, workers: Workers, world: World) -> Evaluation | None:
         fold, folder = self.folds[number - 1], self.fold_folder(number)
-        stages = Stages(self.stage_folder, workers, team)
+        stages = Stages(self.stage_folder, workers, world)
         if (finished := self._kept(number)) is None:
             trained = self._build(number, stages)
             build.save(trained, folder / "model")

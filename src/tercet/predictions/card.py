@@ -1,34 +1,12 @@
 """What a model says about itself. The same card is stored in the model and beside its predictions."""
 
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator
 
-from tercet.errors import TercetError
-from tercet.files import read_versioned
 from tercet.media.identity import PREFIX, Identity
+from tercet.records import Record
 from tercet.vocabulary import Vocabulary
-
-
-class Record(BaseModel):
-    """Typed content of one of Tercet's own JSON files."""
-
-    model_config = ConfigDict(extra="forbid")
-
-
-R = TypeVar("R", bound=Record)
-
-
-def read_record(path: Path, kind: type[R]) -> R:
-    """Read a file whose record has `format` and `version` fields."""
-    content = read_versioned(path, kind.model_fields["format"].default, kind.model_fields["version"].default)
-    try:
-        return kind.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise TercetError(f"{path}: is damaged at '{where}' ({first['msg']}). Restore it from a copy.") from None
 
 
 def _readable(mark: str) -> str:

@@ -15,12 +15,13 @@ from tercet.errors import TercetError, listing
 from tercet.files import PathLike, atomic, children, write_json
 from tercet.folders import delete_written, held
 from tercet.media.identity import Identity
-from tercet.media.sources import FrameFolder, Source, VideoFile
+from tercet.media.sources import Source
 from tercet.media.survey import identify, identity_at
 from tercet.media.video import VIDEO_SUFFIXES
-from tercet.predictions.card import Card, Mark, Record, read_record
+from tercet.predictions.card import Card, Mark
 from tercet.predictions.scores import Scores, read_scores, write_challenge_json, write_csv
 from tercet.predictions.seen import marks_of
+from tercet.records import Record, read_record
 from tercet.vocabulary import Vocabulary
 
 MANIFEST = "predictions.json"
@@ -63,12 +64,12 @@ class Entry(Record):
         if verdict is None:
             verdict = known.in_step(identity_at(source, self.fps, known.samples["second"]), loosely=by_name)
         if verdict is None:  # A few frames of a long video can miss all the seconds that were hashed.
-            return by_name and isinstance(source, FrameFolder) and Path(self.source).suffix.lower() in VIDEO_SUFFIXES
+            return by_name and not source.has_clock and Path(self.source).suffix.lower() in VIDEO_SUFFIXES
         return verdict
 
     def has_surveyed(self, source: Source) -> bool:
         """Whether `outside` was found in this very source. A copy could show what the predicted one had blacked out."""
-        same_file = isinstance(source, VideoFile) and source.fingerprint == self.fingerprint
+        same_file = source.has_clock and source.fingerprint == self.fingerprint
         return self.outside is not None and (same_file or source.stamp() == self.stamp)
 
 

@@ -2,16 +2,14 @@
 
 from contextlib import suppress
 
-import numpy as np
-
 from tercet.data.dataset import Dataset
 from tercet.data.load import find_sources
 from tercet.data.names import by_key, video_key
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike
-from tercet.media.sources import Source, VideoFile
+from tercet.media.sources import Source
 from tercet.media.survey import find_outside
-from tercet.media.times import Spans, merged
+from tercet.media.times import Spans, merged, spans_of
 from tercet.predictions.folder import Predictions
 from tercet.predictions.operation import read_operation
 from tercet.predictions.redaction import Hidden, Redaction
@@ -69,11 +67,10 @@ class Footage:
         return self._pictured[key]
 
     def _time_of(self, video: str) -> Spans:
-        if isinstance(source := self.source(video), VideoFile):
-            return [(0.0, source.duration)]
+        if (source := self.source(video)) and source.has_clock:
+            return source.pictured(1)
         operation = read_operation(self.predictions, video, None, self.dataset)
-        frames = np.union1d(operation.frames, source.frame_ids(operation.fps)) if source else operation.frames
-        return merged((frame / operation.fps, (frame + 1) / operation.fps) for frame in frames.tolist())
+        return merged([*spans_of(operation.frames, operation.fps), *(source.pictured(operation.fps) if source else [])])
 
     def hidden(self, video: str, fps: float, length: float, *, pictures: bool = True) -> Hidden:
         """What to hide of a video. Where `pictures` will be written, no source is trusted without a look at it."""

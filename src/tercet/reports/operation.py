@@ -10,7 +10,7 @@ import numpy as np
 
 from tercet.data.dataset import Dataset
 from tercet.files import write_text
-from tercet.media.copies import browser_plays, write_playable
+from tercet.media.copies import write_playable
 from tercet.media.sources import Source
 from tercet.media.times import Spans, merged, touched
 from tercet.predictions.footage import Footage
@@ -126,7 +126,7 @@ def _lanes(
 
 def _video(operation: Operation, source: Source, folder: Path, links_from: Path | None) -> str | None:
     """The video's address from the page: a copy of its predicted part, or the source if a link is asked for."""
-    if links_from and not operation.hidden.spans and browser_plays(source):
+    if links_from and not operation.hidden.spans and source.plays_in_browsers:
         return Path(os.path.relpath(source.path.resolve(), links_from.resolve())).as_posix()
     unscored = 0.0, float(operation.frames[0]) / operation.fps
     return write_playable(

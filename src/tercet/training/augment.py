@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tercet.inference.runtime import Runtime
+from tercet.runtime import Runtime
 from tercet.training.settings import Settings
 
 _LUMA = np.array([0.299, 0.587, 0.114])

@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.data.cache import Frames
 from tercet.training.augment import Augment
-from tercet.training.team import ALONE, Team
+from tercet.training.distributed import SINGLE_PROCESS, World
 
 
 class Batches(Protocol):
@@ -66,7 +66,7 @@ class FrameBatches:
     batch_size: int
     share: float
     seed: int
-    team: Team = ALONE
+    world: World = SINGLE_PROCESS
 
     @property
     def steps(self) -> int:
@@ -75,7 +75,7 @@ class FrameBatches:
     def epoch(self, number: int, first_step: int) -> Iterator[FrameBatch]:
         order = shuffled_rows(len(self.frames), self.batch_size, self.steps, self.seed, number)
         for step, rows in enumerate(order[first_step:], start=first_step):
-            random, own = np.random.default_rng([self.seed, number, step, 1]), self.team.share(len(rows))
+            random, own = np.random.default_rng([self.seed, number, step, 1]), self.world.shard(len(rows))
             views = np.stack([self.augment.draw(len(rows), random)[own] for _ in range(2)])
             targets, seed = self.targets[rows[own]].astype(np.float32), int(random.integers(2**32))
             yield FrameBatch(self.frames[rows[own]], views, targets, self.labels[rows], number, seed, own[0])

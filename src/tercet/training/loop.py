@@ -19,12 +19,12 @@ from torch import Tensor, nn
 from tercet.console import progress, say
 from tercet.errors import TercetError
 from tercet.files import atomic
-from tercet.inference.runtime import Runtime
 from tercet.media.threads import ahead
+from tercet.runtime import Runtime
 from tercet.training.batches import Batches
+from tercet.training.distributed import SINGLE_PROCESS, Launched, World
 from tercet.training.log import Log, Metrics
 from tercet.training.optimizer import OptimizerSettings
-from tercet.training.team import ALONE, Launched, Team
 
 CHECKPOINT = "checkpoint.pt"
 VALIDATION_AP = "validation_ap"
@@ -47,7 +47,7 @@ class Objective(nn.Module):
     def forward(self, batch: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
-    def after_step(self, team: Team = ALONE) -> None:
+    def after_step(self, world: World = SINGLE_PROCESS) -> None:
         """Update whatever learns without a gradient."""
 
 
@@ -97,11 +97,11 @@ class Trainer:
         schedule: Schedule,
         runtime: Runtime,
         folder: Path,
-        team: Team = ALONE,
+        world: World = SINGLE_PROCESS,
     ):
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         self.objective, self.batches, self.schedule = objective, batches, schedule
-        self.runtime, self.folder, self.team, self.parts = runtime, folder, team, schedule.accumulate
+        self.runtime, self.folder, self.world, self.parts = runtime, folder, world, schedule.accumulate
         # Buffers are not sent at each step: TERL's bank is the same everywhere already.
         together = DDPStrategy(find_unused_parameters=not objective.uses_all_parameters, broadcast_buffers=False)
         device = runtime.device
@@ -111,11 +111,11 @@ class Trainer:
         self.fabric = Fabric(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
-            strategy=together if team.size > 1 else "auto",
-            num_nodes=team.size,
-            plugins=[Launched(team), precision],
+            strategy=together if world.size > 1 else "auto",
+            num_nodes=world.size,
+            plugins=[Launched(world), precision],
         )
-        if team.size > 1:
+        if world.size > 1:
             self.fabric.launch()
         runtime.place(objective)
         optimizer = schedule.optimizer.build(objective, scaled=runtime.precision == "fp16")
@@ -128,7 +128,7 @@ class Trainer:
     def fit(self, label: str, after_epoch: Callable[[int], Metrics]) -> Fitted:
         """`after_epoch` takes the number of finished epochs, and may validate or save soft labels."""
         state, steps, last = self.progress, self.batches.steps, self.schedule.last_epoch
-        log = Log(self.folder if self.team.leads else None, state.history)
+        log = Log(self.folder if self.world.is_main else None, state.history)
         with self.runtime.repeatable(), closing(log), progress(label, last * steps, state.step) as advance:
             for epoch in range(len(state.history), last):
                 started = time.monotonic()
@@ -138,8 +138,8 @@ class Trainer:
                     advance(1)
                     if state.step % steps and time.monotonic() - self._saved_at > _MID_EPOCH_CHECKPOINT_S:
                         self._save()
-                losses = self._mean_losses(steps, self.team)
-                self.team.copy_from_leader(self.objective.model.buffers())
+                losses = self._mean_losses(steps, self.world)
+                self.world.broadcast(self.objective.model.buffers())
                 self.objective.eval()
                 log.add(
                     {"epoch": epoch + 1, "lr": rate, **losses, **after_epoch(epoch + 1), "seconds": _since(started)}
@@ -165,7 +165,7 @@ class Trainer:
             self.fabric.clip_gradients(self.module, self.optimizer, max_norm=settings.clip, error_if_nonfinite=False)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.objective.after_step(self.team)
+        self.objective.after_step(self.world)
         for name, value in terms:
             state.sums[name] = state.sums.get(name, 0) + value
         state.step += 1
@@ -174,7 +174,7 @@ class Trainer:
     def _gradients(self, batch: Any) -> list[tuple[str, Tensor]] | None:
         """Accumulate a batch's gradients and return its loss terms, or None if smaller parts must be tried."""
         # Seeding each step makes dropout repeat after a resume, with no generator's state to save.
-        entropy = [self.schedule.seed, self.progress.step, self.team.rank]
+        entropy = [self.schedule.seed, self.progress.step, self.world.rank]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         parts, seen = batch.parts(self.parts), []
         try:
@@ -182,10 +182,10 @@ class Trainer:
                 with self.fabric.no_backward_sync(self.module, enabled=part is not parts[-1]):
                     terms = self.module(part)
                     # The terms are shares of the whole step's loss, and DDP averages over the processes.
-                    self.fabric.backward(self.team.size * torch.stack(list(terms.values())).sum())
+                    self.fabric.backward(self.world.size * torch.stack(list(terms.values())).sum())
                 seen += [(name, value.detach()) for name, value in terms.items()]
         except torch.OutOfMemoryError:
-            if self.team.size > 1 or len(batch.parts(2 * self.parts)) == len(parts):
+            if self.world.size > 1 or len(batch.parts(2 * self.parts)) == len(parts):
                 raise TercetError(
                     f"{self.runtime.device} ran out of memory. Raise `accumulate`, or use a smaller model or image."
                 ) from None
@@ -193,9 +193,9 @@ class Trainer:
             return None
         return seen
 
-    def _mean_losses(self, steps: int, team: Team) -> Metrics:
+    def _mean_losses(self, steps: int, world: World) -> Metrics:
         losses: Metrics = {}
-        for sums in team.exchange({name: float(total) for name, total in self.progress.sums.items()}):
+        for sums in world.all_gather({name: float(total) for name, total in self.progress.sums.items()}):
             losses |= {f"loss_{name}": losses.get(f"loss_{name}", 0) + total / steps for name, total in sums.items()}
         if not math.isfinite(total := sum(losses.values())):
             raise TercetError(
@@ -212,9 +212,9 @@ class Trainer:
             state.best_weights = {k: v.to("cpu", copy=True) for k, v in self.objective.model.state_dict().items()}
 
     def _save(self) -> None:
-        if not self.team.leads:
+        if not self.world.is_main:
             return
-        self._mean_losses(1, ALONE)  # Never save weights that have diverged.
+        self._mean_losses(1, SINGLE_PROCESS)  # Never save weights that have diverged.
         started = time.monotonic()
         content = {
             "version": 1,

@@ -1,10 +1,12 @@
 """Optimisers and the learning-rate schedule."""
 
 import math
+from collections import defaultdict
 from typing import Literal
 
 import torch
 from pydantic import Field
+from timm.optim import param_groups_weight_decay
 from torch import nn
 
 from tercet.training.settings import Settings
@@ -42,13 +44,16 @@ class OptimizerSettings(Settings):
 
         Weights decay. Biases, norms' scales and what a backbone exempts, such as position tables, do not.
         """
-        exempt = {key for each in module.modules() for key in getattr(each, "no_weight_decay", set)()}
-        grouped: dict[tuple[float, float], list[nn.Parameter]] = {}
-        for name, parameter in module.named_parameters():
-            if parameter.requires_grad:
-                decays = parameter.ndim > 1 and not any(name.endswith(f".{key}") for key in exempt)
-                rate = self.lr * (1 if "backbone." in name else self.head_lr)
-                grouped.setdefault((rate, self.weight_decay * decays), []).append(parameter)
+        exempt = [
+            f"{name}.{key}" for name, each in module.named_modules() for key in getattr(each, "no_weight_decay", set)()
+        ]
+        rates = {
+            each: self.lr * (1 if "backbone." in name else self.head_lr) for name, each in module.named_parameters()
+        }
+        grouped = defaultdict(list)
+        for group in param_groups_weight_decay(module, self.weight_decay, no_weight_decay_list=exempt):
+            for parameter in group["params"]:
+                grouped[rates[parameter], group["weight_decay"]].append(parameter)
         groups = [{"params": each, "peak": rate, "weight_decay": decay} for (rate, decay), each in grouped.items()]
         if self.name == "sgd":
             # Fused SGD cannot start one parameter's momentum later than the others', as TERL's warm-up needs.

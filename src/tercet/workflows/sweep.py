@@ -19,7 +19,6 @@ from tercet.evaluation.evaluate import mean_and_deviation
 from tercet.evaluation.layout import HEADINGS, Rows, figure, markdown
 from tercet.files import PathLike, digest, read_yaml, write_json, write_text
 from tercet.folders import held, require_empty
-from tercet.inference.runtime import gpus_for
 from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
 from tercet.pipeline.catalogue import DEFAULT_RECIPE, find_file
@@ -28,6 +27,7 @@ from tercet.pipeline.run import read_run
 from tercet.pipeline.train import Run, train
 from tercet.reports import plots
 from tercet.reports.run import distillation_figures
+from tercet.runtime import gpus_for
 from tercet.tables import csv_text
 from tercet.training.settings import Settings
 from tercet.vocabulary import COMPONENTS

@@ -211,7 +211,7 @@ def test_names_stay_text_in_every_output(tmp_path):
     for style, mark in (
         ("table", "Moved most"),
         ("csv", "seed_deviation"),
-        ("markdown", "| ---"),
+        ("markdown", "|:---"),
         ("latex", "tabular"),
     ):
         assert mark in command("compare", first, tmp_path / "p1", "--labels", data, "--format", style).stdout

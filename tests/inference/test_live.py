@@ -114,7 +114,7 @@ def test_the_onnx_example_matches_pytorch(tmp_path, models, video, kind):
     assert exported.difference < 1e-3 and b"site-packages" not in exported.path.read_bytes()
     for number, image in VideoFile(video).read(1, lambda image: image):
         image.save(tmp_path / f"{number:02}.png")
-    example = Path(__file__).parents[1] / "examples/run_onnx.py"
+    example = Path(__file__).parents[2] / "examples/run_onnx.py"
     done = subprocess.run(
         [sys.executable, example, exported.path, *sorted(tmp_path.glob("*.png"))], capture_output=True, check=True
     )

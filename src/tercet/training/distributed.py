@@ -1,4 +1,4 @@
-"""The processes that train one model together. The first leads: it alone runs the pipeline and writes files."""
+"""The processes that train one model together. The main one, of rank 0, alone runs the pipeline and writes files."""
 
 import os
 from collections.abc import Iterator
@@ -9,58 +9,59 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as distributed
+import torch.distributed as dist
 from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 from torch import Tensor
 
 _FIRST_PORT = 20_000
 _WAIT_FOR_WORK = timedelta(days=30)
-"""The others wait while the leader decodes frames or runs a stage alone."""
+"""The others wait while the main process decodes frames or runs a stage alone."""
 
 
 @dataclass(eq=False)
-class Team:
+class World:
     rank: int = 0
     size: int = 1
     messages: Any = None
     """A process group on the CPU."""
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def share(self, rows: int) -> np.ndarray:
+    def shard(self, rows: int) -> np.ndarray:
         """This process's rows. The shares cover each row exactly once, with no padding."""
         return np.array_split(np.arange(rows), self.size)[self.rank]
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """Replace a tensor by its sum over the processes."""
         if self.size > 1:
-            distributed.all_reduce(tensor, group=self.messages if tensor.device.type == "cpu" else None)
+            dist.all_reduce(tensor, group=self.messages if tensor.device.type == "cpu" else None)
         return tensor
 
-    def copy_from_leader(self, tensors: Iterator[Tensor]) -> None:
+    def broadcast(self, tensors: Iterator[Tensor]) -> None:
+        """Give every process the main one's values."""
         for tensor in tensors if self.size > 1 else ():
-            distributed.broadcast(tensor, 0)
+            dist.broadcast(tensor, 0)
 
-    def exchange(self, message: Any) -> list[Any]:
+    def all_gather(self, message: Any) -> list[Any]:
         """Every process's message, in order of rank."""
         received = [message] * self.size
         if self.size > 1:
-            distributed.all_gather_object(received, message, group=self.messages)
+            dist.all_gather_object(received, message, group=self.messages)
         return received
 
 
-ALONE = Team()
+SINGLE_PROCESS = World()
 
 
 class Launched(LightningEnvironment):
     """Tells Fabric that the processes exist already, each as a node with one device. Its own launcher would run the
     user's whole program again for each device."""
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, world: World) -> None:
         super().__init__()
-        self.team = team
+        self.world = world
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -70,12 +71,12 @@ class Launched(LightningEnvironment):
         return 0
 
     def node_rank(self) -> int:
-        return self.team.rank
+        return self.world.rank
 
 
 @contextmanager
-def joined() -> Iterator[Team]:
-    """The team that torchrun or srun started this process in, or a team of one."""
+def init_world() -> Iterator[World]:
+    """Join the processes that torchrun or srun started, if any."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in env:
         rank, size, local, address = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["LOCAL_RANK"]), "env://"
@@ -89,15 +90,15 @@ def joined() -> Iterator[Team]:
             env.setdefault("NCCL_P2P_DISABLE", "1")
             env.setdefault("NCCL_NVLS_ENABLE", "0")
     else:
-        yield ALONE
+        yield SINGLE_PROCESS
         return
     if torch.cuda.is_available():
         torch.cuda.set_device(local % torch.cuda.device_count())
-    if not distributed.is_initialized():
+    if not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        distributed.init_process_group(backend, address, rank=rank, world_size=size)
-    team = Team(rank, size, distributed.new_group(backend="gloo", timeout=_WAIT_FOR_WORK))
-    yield team
+        dist.init_process_group(backend, address, rank=rank, world_size=size)
+    world = World(rank, size, dist.new_group(backend="gloo", timeout=_WAIT_FOR_WORK))
+    yield world
     # Dropping the group joins its threads. One that still holds the last message when Python exits aborts the process.
-    distributed.destroy_process_group(team.messages)
-    team.messages = None
+    dist.destroy_process_group(world.messages)
+    world.messages = None

@@ -14,12 +14,12 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import Jobs, TercetError
-from tercet.inference.runtime import Runtime
 from tercet.methods.plain import Plain
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
 from tercet.models.store import read_weights
 from tercet.predictions.folder import Predictions
+from tercet.runtime import Runtime
 from tercet.training.batches import shuffled_rows
 from tercet.training.loop import Trainer
 

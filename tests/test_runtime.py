@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 
 import tercet
 from tercet import TercetError
+from tercet import runtime as runtimes
 from tercet.cli.commands import app
-from tercet.inference import runtime as runtimes
-from tercet.inference.runtime import Runtime
 from tercet.pipeline.catalogue import built_in
 from tercet.pipeline.recipe import load_recipe
-from tercet.training import team
+from tercet.runtime import Runtime
+from tercet.training import distributed
 from tercet.training.loop import Trainer
 
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -151,7 +151,7 @@ def test_a_gpu_that_pytorch_has_no_kernels_for_is_not_chosen(monkeypatch, capsys
 def test_nccl_avoids_gpus_that_slurm_hides_from_each_other(monkeypatch, visible, nodes, disabled):
     slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": str(nodes), "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
     monkeypatch.setattr(os, "environ", slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"})
-    monkeypatch.setattr(team, "distributed", Mock())
-    monkeypatch.setattr(team, "torch", Mock(**{"cuda.device_count.return_value": visible}))
-    with team.joined():
+    monkeypatch.setattr(distributed, "dist", Mock())
+    monkeypatch.setattr(distributed, "torch", Mock(**{"cuda.device_count.return_value": visible}))
+    with distributed.init_world():
         assert os.environ.get("NCCL_P2P_DISABLE") == disabled

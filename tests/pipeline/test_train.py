@@ -14,11 +14,11 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import TercetError
-from tercet.inference.runtime import Runtime
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
 from tercet.models.store import load_network, read_spec, read_weights
 from tercet.pipeline.run import read_run
+from tercet.runtime import Runtime
 from tercet.training.augment import Augment, augment
 from tercet.training.optimizer import OptimizerSettings
 

@@ -7,12 +7,12 @@ from helpers import SMALL
 from torch.nn.functional import conv2d, normalize
 from torch.testing import assert_close
 
-from tercet.inference.runtime import Runtime
 from tercet.methods import bank
 from tercet.methods.losses import asymmetric, summed_bce
 from tercet.methods.terl import Terl, TerlSettings
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
+from tercet.runtime import Runtime
 from tercet.training.augment import Augment, augment
 from tercet.training.batches import FrameBatch
 from tercet.vocabulary import Vocabulary
