@@ -10,8 +10,8 @@ import numpy as np
 
 from tercet.evaluation import uncertainty
 from tercet.evaluation.compare import difference, summarise
-from tercet.evaluation.metrics import average_precision
 from tercet.evaluation.protocols import ComponentAP
+from tercet.metrics import average_precision
 
 CLASSES, RUNS, RUN_LENGTH, POOL = 40, 40, 5, 2000
 TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000

@@ -21,6 +21,7 @@ for frame, path in enumerate(sys.argv[2:]):  # One image every 1 / about["fps"] 
     inputs = {"image": np.asarray(Image.open(path).convert("RGB"))}
     if state:
         inputs |= state | {"frame": np.array([frame], np.int64)}
-    probabilities, *new_state = session.run(None, inputs)
-    state = dict(zip(state, new_state, strict=True))
-    print(json.dumps(dict(zip(about["classes"], probabilities.tolist(), strict=True))))
+    found = dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs), strict=True))
+    state = {name: found[f"next_{name}"] for name in state}
+    # A model that learned them also has found["phase"] and found["boxes"].
+    print(json.dumps(dict(zip(about["classes"], found["probabilities"].tolist(), strict=True))))

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import TINY, write_frames_dataset
+from helpers import TINY, write_boxed_dataset, write_frames_dataset, write_voc
 
 import tercet
 
@@ -63,3 +63,23 @@ def models(video_data, tmp_path_factory):
             return self[kind]
 
     return Models()
+
+
+@pytest.fixture(scope="session")
+def boxed_data(tmp_path_factory):
+    return write_boxed_dataset(tmp_path_factory.mktemp("boxed") / "data")
+
+
+@pytest.fixture(scope="session")
+def boxed_run(boxed_data, tmp_path_factory):
+    """A model with phases and boxes, tested on case0. It also learned from a VOC set, which has case0 as `copy`."""
+    root = tmp_path_factory.mktemp("boxed-run")
+    more = write_voc(root / "voc", {"other": 7, "copy": 0}, side=128)
+    changes = TINY | {
+        "image_size": 64,
+        "epochs": 14,
+        "head_prior": 0.7,
+        "augment.rotate": 0,
+        "augment.vertical_flip": 0,
+    }
+    return tercet.train(boxed_data, root / "run", more=[more], split="leave-one-out", fold=1, set=changes)

@@ -159,3 +159,58 @@ def at_half_size(images, path, rate=1):
 def brightness(path, fps=2):
     """A video's mean level at each sample."""
     return np.array([level for _, level in VideoFile(path).read(fps, np.mean)])
+
+
+TOOL_COLOURS = {"grasper": (40, 230, 60), "hook": (50, 70, 250)}
+
+
+def with_tools(seed, side=64):
+    """Tissue with up to two coloured squares, one in each half, and their (instrument, x, y, w, h) as fractions."""
+    random, image, found = np.random.default_rng(seed), Image.fromarray(tissue(seed, (side, side))), []
+    for half in np.flatnonzero(random.random(2) < 0.75):
+        name, size = str(random.choice(list(TOOL_COLOURS))), int(random.integers(14, 22))
+        x, y = 32 * int(half) + int(random.integers(1, 31 - size)), int(random.integers(64 - size))
+        corners = np.array([x, y, x + size, y + size]) * side // 64 - [0, 0, 1, 1]
+        ImageDraw.Draw(image).rectangle(corners.tolist(), fill=TOOL_COLOURS[name])
+        found.append((name, x / 64, y / 64, size / 64, size / 64))
+    return image, found
+
+
+def voc_xml(boxes, side=64):
+    objects = "".join(
+        f"<object><name>{name}</name><bndbox><xmin>{x * side:g}</xmin><ymin>{y * side:g}</ymin>"
+        f"<xmax>{(x + w) * side:g}</xmax><ymax>{(y + h) * side:g}</ymax></bndbox></object>\n"
+        for name, x, y, w, h in boxes
+    )
+    return f"<annotation>\n<size><width>{side}</width><height>{side}</height></size>\n{objects}</annotation>\n"
+
+
+def write_voc(root, seeds, length=24, side=64):
+    """`seeds` has a number for each video's name."""
+    for folder in ("JPEGImages", "Annotations"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for name, seed in seeds.items():
+        for frame in range(length):
+            (image, boxes), stem = with_tools([seed, frame], side), f"{name}_{25 * (frame + 1000):06}"
+            image.save(root / "JPEGImages" / f"{stem}.jpg", quality=90)
+            (root / "Annotations" / f"{stem}.xml").write_text(voc_xml(boxes, side))
+    return root
+
+
+def write_boxed_dataset(root, videos=3, length=32):
+    """In CholecT50's layout, with boxes and two phases. `case0` has the pictures of `write_voc`'s seed 0."""
+    triplets = {str(number): ",".join(triplet) for number, triplet in enumerate(SMALL.triplets)}
+    categories = {"triplet": triplets, "phase": {"0": "early", "1": "late"}}
+    (root / "labels").mkdir(parents=True)
+    for number in range(videos):
+        (folder := root / "videos" / f"case{number}").mkdir(parents=True)
+        rows = {}
+        for frame in range(length):
+            (image, boxes), phase = with_tools([number, frame]), int(frame >= length // 2)
+            ImageDraw.Draw(image).rectangle((0, 62, 63, 63), fill=(255 * phase,) * 3)
+            image.save(folder / f"{frame:06}.png")
+            own = [[2 * (name == "hook"), int(name == "hook"), 1, *xywh, *[-1] * 7, phase] for name, *xywh in boxes]
+            rows[str(frame)] = own or [[-1] * 14 + [phase]]
+        content = {"fps": 1, "categories": categories, "annotations": rows}
+        (root / "labels" / f"case{number}.json").write_text(json.dumps(content))
+    return root

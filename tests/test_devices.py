@@ -14,9 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import tercet
-from tercet.methods.plain import hard_targets
 from tercet.methods.temporal import TemporalObjective
-from tercet.models.frame import Outputs
+from tercet.models.activation import activation_map
+from tercet.models.layout import Layout
 from tercet.models.network import new_temporal
 from tercet.pipeline import frame_stage
 from tercet.pipeline.inputs import Inputs
@@ -61,8 +61,8 @@ def test_a_mismatch_is_noticed():
 
 
 @pytest.mark.parametrize("recipe", ["tercet", "terl-t"])
-def test_a_frame_models_steps(tmp_path, frames_data, recipe, monkeypatch):
-    dataset = tercet.load_dataset(frames_data)
+def test_a_frame_models_steps(tmp_path, boxed_data, recipe, monkeypatch):
+    dataset = tercet.load_dataset(boxed_data)
     settings = load_recipe(recipe, TINY | {"batch_size": 32, "phase": True}).frame()
     monkeypatch.setattr(frame_stage, "Trainer", lambda objective, batches, *_: (objective, batches))
     inputs = Inputs(dataset.vocabulary, 1, dataset.phases, tuple(dataset.videos))
@@ -72,9 +72,10 @@ def test_a_frame_models_steps(tmp_path, frames_data, recipe, monkeypatch):
 @pytest.mark.parametrize("recipe", ["terl-t", "tod-base"])
 def test_a_temporal_models_steps(frames_data, recipe):
     dataset, settings = tercet.load_dataset(frames_data), load_recipe(recipe, {"temporal.layers": 2}).temporal
-    targets = hard_targets(dataset.videos, outputs := Outputs(dataset.vocabulary))
+    layout = Layout(dataset.vocabulary)
+    targets = layout.joined(Inputs(dataset.vocabulary, 1, (), tuple(dataset.videos)).targets(layout))
     data = Sequences(np.zeros((len(targets), 8), np.float32), targets, [video.frames for video in dataset.videos])
-    objective = TemporalObjective(new_temporal(settings.spec(), 8, dataset.vocabulary), outputs, targets, 0.1, META)
+    objective = TemporalObjective(new_temporal(settings.spec(), 8, dataset.vocabulary), layout, targets, 0.1, META)
     take_steps(objective, settings.batches(data, 0))
 
 
@@ -88,6 +89,6 @@ def test_prediction_stepping_and_activation_maps(tmp_path, trained):
     with OneDevice():
         for count, states in ((5, None), (1, model.network.empty_states())):
             encoded, lit = model.encode([np.zeros((count, 32, 32, 3), np.uint8)])
-            assert model.network(encoded, META.put(np.arange(count)), lit, states).is_meta
+            assert model.network.triplets(encoded, META.put(np.arange(count)), lit, states).is_meta
         image = META.images(np.zeros((1, 32, 32, 3), np.uint8))[0]
-        assert model.network.each()[0].frame.activation_map(image, 0).is_meta
+        assert activation_map(model.network.each()[0].frame, image, 0).is_meta

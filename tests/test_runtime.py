@@ -111,6 +111,18 @@ def test_every_command(tmp_path, video_data, backbone, device, precision, monkey
 
 
 @DEVICES
+@pytest.mark.parametrize(("backbone", "precision"), [("test_vit", "bf16"), ("test_resnet", "fp16")])
+def test_every_command_with_phases_and_boxes(tmp_path, boxed_data, backbone, device, precision, monkeypatch):
+    monkeypatch.setattr("signal.signal", Mock())
+    settings = SMALLEST | {"backbone": backbone, "epochs": 1, "device": device, "precision": precision}
+    running = ["--device", device, "--precision", precision]
+    if device == "cuda":
+        settings, running = settings | {"compile": True}, [*running, "--compile"]
+    run_every_command(tmp_path, boxed_data, settings | {"terl": {"head_share": 1, "bank_size": 32}}, running)
+    assert (tmp_path / "p/boxes/v.csv").exists() and (tmp_path / "p/phases/v.csv").exists()
+
+
+@DEVICES
 def test_compiled_terl_prediction_and_live(tmp_path, video_data, device, monkeypatch):
     monkeypatch.setattr("signal.signal", Mock())
     torch._dynamo.reset()

@@ -12,11 +12,14 @@ from .inference.live import live as live
 from .inference.predictor import load as load
 from .inference.predictor import predict as predict
 from .jobs import Jobs as Jobs
+from .methods.plain import FrameObjective as FrameObjective
+from .models.decoder import WindowModel as WindowModel
+from .models.ensemble import ensemble as ensemble
 from .models.sd_swin import import_sd_swin as import_sd_swin
-from .models.store import ensemble as ensemble
 from .pipeline.catalogue import recipes as recipes
 from .pipeline.train import train as train
 from .predictions.find import find as find
 from .reports.site import report as report
+from .training.sampler import Sampler as Sampler
 from .workflows.demo import demo as demo
 from .workflows.sweep import sweep as sweep

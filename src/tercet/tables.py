@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tercet.errors import TercetError, listing
-from tercet.files import read_text
+from tercet.files import atomic, read_text
 
 _SEPARATORS = ";\t|,"
 _HEADER_WITHIN_ROWS = 50
@@ -163,6 +163,15 @@ def read_numbers(path: Path) -> tuple[list[str] | None, np.ndarray]:
     if header and len(header) != grid.shape[1]:
         raise TercetError(f"{path}: the header names {len(header)} columns, but the rows have {grid.shape[1]}.")
     return header, grid
+
+
+def write_numbers(path: Path, frames: np.ndarray, times: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
+    """A row for each frame, with its id, its time and a value for each name."""
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.write(csv_text([["frame", "time_s", *names]]))
+        line = "%d,%.10g" + ",%.7g" * len(names) + "\n"
+        for frame, time, row in zip(frames, times, values, strict=True):
+            file.write(line % (frame, time, *row.tolist()))
 
 
 def frame_ids(path: Path, values: np.ndarray) -> np.ndarray:

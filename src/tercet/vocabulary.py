@@ -62,7 +62,7 @@ class Vocabulary:
     parts: tuple[str, ...] = PARTS
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.triplets) <= MAX_CLASSES:
+        if not bool(self.parts) <= len(self.triplets) <= MAX_CLASSES:
             raise TercetError(f"A vocabulary holds 1 to {MAX_CLASSES:,} classes; this one has {len(self.triplets):,}.")
         if wrong := ["/".join(triplet) for triplet in self.triplets if len(triplet) != len(self.parts)]:
             raise TercetError(f"Expected classes named {'/'.join(self.parts)}; found {listing(wrong, 3)}.")
@@ -110,6 +110,9 @@ class Vocabulary:
     def to_json(self) -> dict[str, object]:
         return {"parts": list(self.parts), "triplets": [list(triplet) for triplet in self.triplets]}
 
+
+NO_ACTIONS = Vocabulary((), ())
+"""Of a dataset that has only phases."""
 
 _CHOLEC_TARGETS = {
     "grasper": {

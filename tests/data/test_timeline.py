@@ -13,7 +13,7 @@ from tercet import TercetError
 from tercet.data.splits import make_folds
 from tercet.media.images import read_image
 from tercet.models.store import read_spec
-from tercet.predictions.segments import labelled_segments
+from tercet.predictions.segments import exact_segments
 from tercet.tables import csv_text
 from tercet.vocabulary import Vocabulary
 
@@ -155,7 +155,7 @@ def clips_as_videos(clips, root, timing, size=(32, 16)):
         shown = (np.searchsorted(video.frames, times + 1001 / 30_000 * (timing == "29.97 fps"), "right") - 1).clip(0)
         rate = 30 if timing == "29.97 fps" else 1
         write_video(root / "videos" / f"{video.name}.mp4", times, [images[n] for n in shown], size=size, rate=rate)
-        for each in labelled_segments(video.name, video.frames, video.labels, 1, clips.vocabulary.names):
+        for each in exact_segments(video.name, video.frames, video.labels, 1, clips.vocabulary.names):
             actions.append([video.name, each.start, each.end, *each.action.split("/")])
         spans += [[video.name, int(frame), int(frame) + 1] for frame in video.frames]
     (root / "labels.csv").write_text(csv_text(actions))
@@ -220,7 +220,7 @@ def test_a_phase_column_gives_phases_and_asking_for_none_is_refused(root):
     dataset = tercet.load_dataset(root)
     assert dataset.phases == ("early on", "late") and dataset["a"].phases.tolist() == [0, 0, -1, 1, 1, -1, -1, -1]
     model = tercet.train(root, root.with_name(f"{root.name}-run"), set=TINY | {"phase": True}).model
-    assert read_spec(model).members[0].frame.phases == dataset.phases
+    assert read_spec(model).members[0].frame.outputs == {"phase": dataset.phases}
     labelled(root, CLEAN)
     with pytest.raises(TercetError, match="needs phase labels"):
         tercet.train(root, root.with_name(f"{root.name}-other"), set=TINY | {"phase": True})

@@ -10,9 +10,9 @@ import tercet
 from tercet import TercetError
 from tercet.evaluation import layout
 from tercet.evaluation.compare import difference, summarise
-from tercet.evaluation.metrics import average_precision, top_k_hits
 from tercet.evaluation.protocols import PROTOCOLS, ComponentAP, component_ap
 from tercet.evaluation.uncertainty import interval, resample, video_variance
+from tercet.metrics import average_precision, top_k_hits
 from tercet.vocabulary import Vocabulary
 
 

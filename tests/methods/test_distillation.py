@@ -47,7 +47,7 @@ def test_iese_targets_are_the_mean_of_exactly_21_teachers(tmp_path, frames_data,
             sigmoids[label, epoch] = expit(encode_cached(trainer.objective.model, frames, trainer.runtime))
             return after_epoch(epoch)
 
-        targets[label] = trainer.batches.targets
+        targets[label] = trainer.objective.model.layout.joined(trainer.batches.targets)
         return fit(trainer, label, also)
 
     monkeypatch.setattr(Trainer, "fit", watched)
@@ -149,7 +149,7 @@ def test_importing_sd_swin(tmp_path, frames_data):
         (image / 255 - torch.tensor([[[0.485]], [[0.456]], [[0.406]]]))
         / torch.tensor([[[0.229]], [[0.224]], [[0.225]]])
     )
-    found = ours(image)[1].sigmoid()
+    found = ours(image)["logits"].sigmoid()
     torch.testing.assert_close(found[:, :100], theirs[:, :100].sigmoid(), atol=1e-4, rtol=0)
     clip = 106 + CHOLEC_PART_ORDER["verb"].index("clip")
     torch.testing.assert_close(found[0, ours.outputs.rows.index(("verb", "clip"))], theirs[0, clip].sigmoid())

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from tercet.methods import bank
 from tercet.methods.losses import asymmetric, summed_bce
 from tercet.methods.terl import Terl, TerlSettings
+from tercet.models.activation import activation_map
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
 from tercet.runtime import Runtime
@@ -55,11 +56,12 @@ def objective(vocabulary=SMALL, backbone="test_resnet", **settings):
 
 def batch(terl, labels, seed=0, epoch=0):
     random, labels = np.random.default_rng(seed), np.array(labels, bool)
-    views = np.stack([Augment(chance=1).draw(len(labels), random) for _ in range(2)])
+    views = tuple(Augment(chance=1).draw(len(labels), random) for _ in range(2))
     pixels = (random.integers(0, 256, (len(labels), 64, 64, 3)) * random.random((len(labels), 1, 1, 3))).astype(
         np.uint8
     )
-    return FrameBatch(pixels, views, np.zeros((len(labels), len(terl.model.outputs)), np.float32), labels, epoch)
+    targets = {name: np.zeros((len(labels), len(own)), np.float32) for name, own in terl.model.layout.classes.items()}
+    return FrameBatch(pixels, views, targets, labels, epoch)
 
 
 def test_equation_3_pooled_equals_the_per_pixel_convolution():
@@ -80,7 +82,7 @@ def test_the_activation_map_is_the_heads_convolution():
     model, image = objective().model.eval(), 255 * torch.rand(3, 64, 64)
     grid = model.backbone.forward_features((image[None] - model.mean) / model.std)
     cam = conv2d(grid, model.head.weight[..., None, None])[0, 3]
-    assert_close(model.activation_map(image, 3) * cam.numel(), cam)
+    assert_close(activation_map(model, image, 3) * cam.numel(), cam)
 
 
 @pytest.mark.parametrize("stored", [0, 3, 60])
@@ -139,7 +141,8 @@ def test_each_key_belongs_to_its_own_frame_and_label():
     terl(given)
     expected = []
     for frame, triplet in ((1, 2), (1, 4), (3, 1)):
-        features, logits = terl.key_model(augment(given.pixels[[frame]], given.views[1, [frame]], CPU))
+        encoded = terl.key_model(augment(given.pixels[[frame]], given.views[1].of([frame]), CPU))
+        features, logits = encoded["features"], encoded["logits"]
         expected.append(normalize(terl.key_tail.mix(torch.cat([logits[:, [triplet]], features], 1))))
     terl.after_step()
     keys, labels = terl.bank.contents()
@@ -180,4 +183,4 @@ def test_any_backbone_and_a_vocabulary_with_no_instrument(backbone):
         terl.after_step()
     assert set(terms) == {"triplet", "verb", "target", "tail", "contrast", "prototype"}
     assert all(0 < value < math.inf for value in terms.values())
-    assert terl.model.eval().activation_map(torch.rand(3, 64, 64), 0).ndim == 2
+    assert activation_map(terl.model.eval(), torch.rand(3, 64, 64), 0).ndim == 2

@@ -16,7 +16,7 @@ def make(kind):
     if kind == "smoother":
         return Smoother(SmoothingSpec(seconds=3, limit=1), 1, 8)
     if kind == "decoder":
-        return decoder.Decoder(DecoderSpec(), 8, 3).eval()
+        return decoder.Decoder.published(DecoderSpec(), 8, 3).eval()
     return tcn.Tcn(TcnSpec(causal=kind == "causal", stages=2, layers=4, width=6), 8, 3).eval()
 
 

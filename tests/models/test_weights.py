@@ -20,7 +20,7 @@ from tercet.models.store import read_spec
 from tercet.pipeline import versions
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.inputs import Inputs
-from tercet.pipeline.recipe import FrameSettings
+from tercet.pipeline.members import FrameSettings
 from tercet.predictions.thresholds import fit_thresholds
 from tercet.training.optimizer import OptimizerSettings
 

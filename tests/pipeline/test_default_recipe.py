@@ -54,7 +54,7 @@ def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_p
     run = tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
     said, model = capsys.readouterr().err, tercet.load(run.model, precision="fp32")
     assert "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, residual 0.1, head_prior 0.7" in said
-    assert "about 80 minutes" in said  # 50 epochs of 24 frames at 3 s, and 24 validation frames at 1 s.
+    assert "about 60 minutes" in said  # 50 epochs of a batch of 16 at 3 s, and 24 validation frames at 1 s.
     assert model.card.recipe["name"] == "tercet" and model.card.recipe["epochs"] == 50 and model.card.causal
     assert len(model.network.members) == 1
     tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
@@ -101,7 +101,7 @@ def test_the_refitted_head_is_the_most_probable_one_under_its_prior(residual):
     features = random.normal(5, 3, (40, 2)).astype(np.float32)
     labels = (features - 5) @ random.normal(size=(2, 5)) + random.normal(size=(40, 5)) > [0, 1, 3, 3, 99]
     targets = np.hstack([labels, *(SMALL.part(part).project(labels) for part in SMALL.parts)]).astype(float)
-    centred, rows = features - features.mean(0), model.outputs.rows
+    centred, rows = features - features.mean(0), model.layout.rows
     deviation, start = 0.7 / np.sqrt(centred.var(0).sum()), logit((targets.sum(0) + 1) / 42)
     start[:5] *= residual is None
 

@@ -16,7 +16,7 @@ import tercet
 from tercet import TercetError
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
-from tercet.models.store import load_network, read_spec, read_weights
+from tercet.models.store import Stored, read_spec, read_weights
 from tercet.pipeline.run import read_run
 from tercet.runtime import Runtime
 from tercet.training.augment import Augment, augment
@@ -156,7 +156,7 @@ def test_a_local_weights_file_and_freezing(tmp_path, frames_data):
     safetensors.torch.save_file(start, tmp_path / "private.safetensors")
     changes = TINY | {"weights": str(tmp_path / "private.safetensors"), "freeze": 0.5}
     model = tercet.train(frames_data, tmp_path / "run", set=changes).model
-    trained = load_network(model).each()[0].frame.backbone.state_dict()
+    trained = Stored(model).first_frame_model().backbone.state_dict()
     assert torch.equal(trained["conv1.0.weight"], start["conv1.0.weight"])
     assert not torch.equal(trained["layer4.0.conv1.weight"], start["layer4.0.conv1.weight"])
     assert "private" not in (model / "model.json").read_text()
@@ -164,12 +164,12 @@ def test_a_local_weights_file_and_freezing(tmp_path, frames_data):
 
 def test_fine_tuning_keeps_shared_rows_and_inherits_what_was_seen(tmp_path, models, frames_data, video_data):
     changes = {"init": str(models["frame"]), "epochs": 1, "optimizer.lr": 1e-12}
-    tuned = load_network(tercet.train(frames_data, tmp_path / "run", set=changes).model)
-    ours, parent = tuned.each()[0].frame, load_network(models["frame"]).each()[0].frame
-    shared = set(ours.outputs.rows) & set(parent.outputs.rows)
+    tuned = Stored(tercet.train(frames_data, tmp_path / "run", set=changes).model).network()
+    ours, parent = tuned.each()[0].frame, Stored(models["frame"]).first_frame_model()
+    shared = set(ours.layout.rows) & set(parent.layout.rows)
     assert ("instrument", "hook") in shared and ("verb", "cut") not in shared
     for row in shared:
-        assert_close(*(model.head.weight[model.outputs.rows.index(row)] for model in (ours, parent)))
+        assert_close(*(model.head.weight[model.layout.rows.index(row)] for model in (ours, parent)))
     assert_close(ours.backbone.conv1[0].weight, parent.backbone.conv1[0].weight)
     assert videos_in(tuned.spec.card.trained_on) == 6 + 3
     with pytest.raises(TercetError, match="has seen the test videos"):
@@ -181,7 +181,7 @@ def test_a_composed_triplet_is_the_product_of_its_parts_plus_its_own_evidence():
     features = 3 * torch.randn(4, model.width)
     raw, logits = model.head(features), model.classify(features)
     for column, triplet in enumerate(SMALL.triplets):
-        rows = [model.outputs.rows.index(row) for row in zip(SMALL.parts, triplet, strict=True)]
+        rows = [model.layout.rows.index(row) for row in zip(SMALL.parts, triplet, strict=True)]
         assert_close(logits[:, column], raw[:, rows].sigmoid().prod(1).logit() + 0.1 * raw[:, column])
     assert torch.isfinite(model.classify(1e4 * features)).all()
 

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import Jobs, TercetError
-from tercet.methods.plain import Plain
+from tercet.methods.plain import FrameObjective
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
 from tercet.models.store import read_weights
@@ -97,14 +97,14 @@ def test_under_a_launcher_soft_labels_and_predictions_hold_each_frame_once(tmp_p
 def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_result(
     tmp_path, frames_data, alone, method, monkeypatch, capsys
 ):
-    forward = Plain.forward
+    forward = FrameObjective.forward
 
     def cramped(objective, batch):
         if len(batch.pixels) > 2:
             raise torch.OutOfMemoryError
         return forward(objective, batch)
 
-    monkeypatch.setattr(Plain, "forward", cramped)
+    monkeypatch.setattr(FrameObjective, "forward", cramped)
     tercet.train(frames_data, tmp_path, recipe="terl-t", set=METHODS[method])
     assert "in 4 parts" in capsys.readouterr().err
     assert_same_weights(tmp_path, alone[method])
@@ -176,7 +176,7 @@ def test_swins_fused_attention_on_a_gpu_matches_the_cpu():
     pixels, results = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8), []
     for runtime in (Runtime.choose(device, "fp32") for device in ("cpu", "cuda")):
         runtime.place(model)
-        logits, attention = model(runtime.images(pixels))[1], model.backbone.layers[0].blocks[1].attn
+        logits, attention = model(runtime.images(pixels))["logits"], model.backbone.layers[0].blocks[1].attn
         gradient = torch.autograd.grad(logits.square().sum(), attention.relative_position_bias_table)[0]
         results.append((logits.cpu(), gradient.cpu()))
     assert attention.fused_attn

@@ -34,6 +34,9 @@ AllowSeen = Annotated[bool, Option("--allow-seen", help="Score videos that the m
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16, fp16, or int8 on a CPU.")]
 Compile = Annotated[bool | None, Option(help="Compile the model. By default, only where that repays its time.")]
+Temporal = Annotated[
+    list[str] | None, Option(metavar="MODULE:NAME", help="The code of your own temporal model, if the model has one.")
+]
 Exclude = Annotated[Path | None, Option(help="A table of spans (video, start, end) to hide: no pictures, no actions.")]
 Show = Annotated[
     Path | None, Option("--show", help="A table of spans (video, start, end) that are inside the body after all.")
@@ -83,6 +86,9 @@ def check(
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The run folder.")],
+    more: Annotated[
+        list[Path] | None, Argument(metavar="[MORE]...", help="Further datasets, whose labels may be partial.")
+    ] = None,
     recipe: Annotated[str | None, Option(help="A recipe's name or file. See `tercet recipes`.")] = None,
     split: Split = None,
     fold: Fold = "all",
@@ -99,6 +105,7 @@ def train(
         tercet.train(
             data,
             out,
+            more=more or (),
             recipe=recipe,
             split=split,
             fold=fold,
@@ -122,12 +129,13 @@ def predict(
     device: Device = "auto",
     precision: Precision = "auto",
     compile: Compile = None,
+    temporal: Temporal = None,
     jobs: JobCount = None,
     slurm: Slurm = False,
     sbatch: Sbatch = None,
 ) -> None:
     """Score every frame of some videos. Finished videos are skipped."""
-    loaded = tercet.load(model, device=device, precision=precision, compile=compile)
+    loaded = tercet.load(model, device=device, precision=precision, compile=compile, temporal=temporal or ())
     done = tercet.predict(
         loaded,
         inputs,
@@ -208,6 +216,7 @@ def report(
     ] = True,
     device: Device = "auto",
     precision: Precision = "auto",
+    temporal: Temporal = None,
 ) -> None:
     """Write pages that open from disk, with each video's segments as CSV and WebVTT."""
     print(
@@ -216,7 +225,7 @@ def report(
             out,
             source=source,
             labels=labels,
-            model=tercet.load(model, device=device, precision=precision) if model else None,
+            model=tercet.load(model, device=device, precision=precision, temporal=temporal or ()) if model else None,
             exclude=exclude,
             show=shown,
             hide_outside=hide_outside,
@@ -228,7 +237,9 @@ def report(
 
 @app.command()
 def find(
-    pattern: Annotated[str, Argument(metavar="PATTERN", help="A class name, with * for anything: 'clipper/clip/*'.")],
+    pattern: Annotated[
+        str, Argument(metavar="PATTERN", help="A class name, with * for anything: 'clipper/clip/*', or 'phase/*'.")
+    ],
     predictions: Predictions,
     clips: Annotated[Path | None, Option(help="Also cut each segment out, into this folder.")] = None,
     source: Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")] = None,
@@ -270,13 +281,14 @@ def live(
     device: Device = "auto",
     precision: Precision = "auto",
     compile: Compile = None,
+    temporal: Temporal = None,
 ) -> None:
     """Score a stream as it comes, and print JSON Lines."""
     import signal
     from contextlib import closing, suppress
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the video is finished properly.
-    loaded = tercet.load(model, device=device, precision=precision, compile=compile)
+    loaded = tercet.load(model, device=device, precision=precision, compile=compile, temporal=temporal or ())
     results = tercet.live(
         loaded, source, video=video, fps=fps, seconds=seconds, exclude=exclude, show=shown, hide_outside=hide_outside
     )
@@ -286,9 +298,9 @@ def live(
 
 
 @app.command()
-def export(model: Model, out: Out) -> None:
+def export(model: Model, out: Out, temporal: Temporal = None) -> None:
     """Write a causal model as ONNX, checked against PyTorch."""
-    exported = tercet.export(model, out)
+    exported = tercet.export(tercet.load(model, device="cpu", temporal=temporal) if temporal else model, out)
     print(f"{exported.path}: within {exported.difference:.1e} of PyTorch.")
 
 

@@ -13,6 +13,7 @@ from tercet.evaluation.compare import Comparison
 from tercet.evaluation.evaluate import Evaluation
 from tercet.evaluation.layout import HEADINGS, Rows, figure, figures
 from tercet.evaluation.protocols import PROTOCOLS
+from tercet.outputs.registry import FURTHER
 from tercet.pipeline import catalogue
 from tercet.user_cache import cache_root
 from tercet.vocabulary import COMPONENTS
@@ -31,7 +32,12 @@ def checked(result: dict[str, Any]) -> None:
     occurring = [(name, count) for name, count in classes if count]
     size = f"{counted(len(videos), 'video')}, {counted(result['frames'], 'labelled frame')}"
     print(f"{result['format']}: {size} at {result['fps']:g} fps.")
-    print(f"{len(occurring)} of its {len(classes)} classes occur.\n")
+    print(f"{len(occurring)} of its {len(classes)} classes occur.")
+    further = {"partly labelled frames": "frames_partly_labelled", "boxes": "boxes"}
+    counts = {name: sum(video[key] for video in videos) for name, key in further.items()} | {
+        "phases": len(result["phases"])
+    }
+    print("".join(f"It has {count:,} {name}.\n" for name, count in counts.items() if count))
     table(
         [
             ["Video", "Frames", "With an action"],
@@ -59,7 +65,7 @@ def _notes(result: Evaluation | Comparison) -> list[str]:
 
 def evaluation(result: Evaluation, *, brief: bool = False) -> None:
     print(_scope(result))
-    if not brief:
+    if result.per_class and not brief:
         _evaluation_details(result)
     folds = result.over_folds
     rows = [["AP (%)" if folds else "", *HEADINGS], [layout.TOGETHER if folds else "AP (%)", *figures(result.mean_ap)]]
@@ -68,13 +74,18 @@ def evaluation(result: Evaluation, *, brief: bool = False) -> None:
     table(rows + ([[layout.OVER_FOLDS, *figures(folds.mean_ap, folds.deviation)]] if folds else []))
     if folds:
         print(layout.TWO_MEANS)
-    print(
-        f"Chance is {result.chance:.1f} for IVT. "
-        + ", ".join(f"Top-{k} {v:.1f}" for k, v in result.top_k.items())
-        + "."
-    )
+    if result.chance is not None:
+        top = ", ".join(f"Top-{k} {v:.1f}" for k, v in result.top_k.items())
+        print(f"Chance is {result.chance:.1f} for IVT. {top}.")
+    _outputs(result)
     for note in _notes(result):
         print(note)
+
+
+def _outputs(result: Evaluation) -> None:
+    for output in FURTHER:
+        if output.score_name in result.outputs:
+            print(output.summary(result.outputs[output.score_name]))
 
 
 def _evaluation_details(result: Evaluation) -> None:
@@ -128,6 +139,8 @@ def run(result: "Run") -> None:
         table([["Test AP (%), official protocol", *HEADINGS], *rows])
         if result.together:
             print(layout.TWO_MEANS)
+        if result.together or len(result.evaluations) == 1:
+            _outputs(result.together or next(iter(result.evaluations.values())))
     for model in result.models.values():
         print(f"Model: {model}")
 

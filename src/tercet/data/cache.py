@@ -11,13 +11,15 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from PIL import Image
 
 from tercet.console import progress
 from tercet.data.dataset import Video
 from tercet.errors import TercetError
 from tercet.files import atomic, digest, read_json, remove, remove_partial, write_json
+from tercet.media.identity import Identity, picture_hash
 from tercet.media.images import resize
-from tercet.media.survey import SURVEYS
+from tercet.media.survey import SURVEYS, thumbnail
 from tercet.user_cache import cache_root, private_folder
 
 _VERSION = 1
@@ -39,6 +41,14 @@ class CachedVideo:
         """[rows, size, size, 3]. The map lasts for this call only, so the process never holds the whole file."""
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             return np.frombuffer(mapped, np.uint8).reshape(-1, self.size, self.size, 3)[rows]
+
+    def identity(self) -> Identity:
+        """With a hash of every frame, by its row. It is kept beside the pixels."""
+        path = self.path.with_name(f"hashes-{self.content[:16]}.json")
+        if not path.exists():
+            pictures = (Image.fromarray(self.read(np.array([row]))[0]) for row in range(len(self.video.frames)))
+            write_json(path, str(Identity.of(dict(enumerate(picture_hash(thumbnail(each)) for each in pictures)))))
+        return Identity.parse(read_json(path))
 
 
 class Frames:

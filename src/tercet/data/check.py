@@ -22,8 +22,14 @@ class Checked:
     def ok(self) -> bool:
         return all(problem.level == "warning" for problem in self.problems)
 
-    def require_trainable(self) -> None:
+    def require_usable(self) -> None:
+        """As a further dataset, which needs neither pictures nor actions."""
         refuse(self.dataset.root, [problem for problem in self.problems if problem.level != "warning"])
+
+    def require_trainable(self) -> None:
+        self.require_usable()
+        if not class_counts(self.dataset.videos).any():
+            raise TercetError(f"{self.dataset.root}: has no actions, so give it after a dataset that has.")
         if not any(video.source for video in self.dataset.videos):
             raise TercetError(
                 f"{self.dataset.root}: has labels but no frames or videos, so there is nothing to train on."
@@ -42,11 +48,14 @@ class Checked:
                     "name": video.name,
                     "frames": len(video.frames),
                     "frames_with_action": int(video.labels.any(axis=1).sum()),
+                    "frames_partly_labelled": int((~video.fully_labelled).sum()),
+                    "boxes": len(video.boxes or ()),
                     "source": str(video.source.path) if video.source else None,
                 }
                 for video in data.videos
             ],
             "classes": dict(zip(data.vocabulary.names, counts, strict=True)),
+            "phases": list(data.phases),
             "problems": [asdict(problem) for problem in self.problems],
         }
 
@@ -62,7 +71,10 @@ def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
     elif dataset.videos:
         problems.append(Problem("warning", "Labels only: these can score predictions, but cannot train a model."))
     if dataset.videos and not class_counts(dataset.videos).any():
-        problems.append(Problem("obstacle", "No labelled frame has an action."))
+        if dataset.phases:
+            problems.append(Problem("warning", "Phases only: give this after a dataset with actions, to `train`."))
+        else:
+            problems.append(Problem("obstacle", "No labelled frame has an action."))
     return Checked(dataset, problems)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.data.dataset import NO_PHASE, Dataset, Problem, Video
+from tercet.data.dataset import NO_PHASE, BoxLabels, Dataset, Pattern, Problem, Video
 from tercet.data.names import by_key, clean, video_key
 from tercet.data.official import cholec_id
 from tercet.errors import TercetError, listing
@@ -122,7 +122,14 @@ def _read_json_labels(path: Path) -> tuple[_Header, Video]:
     has_phase = np.isin(rows[:, -1], np.arange(len(phases)))
     phase[owner[has_phase]] = rows[has_phase, -1]
     order = np.argsort(frames)
-    return header, Video(path.stem, frames[order], labels[order], phases=phase[order] if phases else None)
+    video = Video(path.stem, frames[order], labels[order], phases=phase[order] if phases else None)
+    boxed = np.flatnonzero(acting & (rows[:, 5:7] > 0).all(axis=1))
+    boxed = boxed[np.argsort(frames[owner[boxed]], kind="stable")]
+    if (np.abs(rows[boxed, 3:7] - 0.5) > 1).any():
+        raise TercetError(f"{path}: expected boxes as fractions of the picture, from 0 to 1, and not in pixels.")
+    kinds: list[Pattern] = [header.vocabulary.triplets[int(triplet)] for triplet in rows[boxed, 0]]
+    video.boxes = BoxLabels(frames[owner[boxed]], kinds, rows[boxed, 3:7]) if len(boxed) else None
+    return header, video
 
 
 def _read_flags(path: Path, vocabulary: Vocabulary) -> Video:

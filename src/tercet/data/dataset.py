@@ -1,5 +1,6 @@
 """The one dataset type that every label format is read into."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,10 +11,13 @@ import numpy as np
 
 from tercet.data.names import video_key
 from tercet.errors import TercetError
+from tercet.files import digest
 from tercet.media.sources import Source
 from tercet.vocabulary import Vocabulary
 
 NO_PHASE = -1
+Pattern = tuple[str | None, ...]
+"""A name for each of a vocabulary's parts, or None where it is unknown."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,23 @@ class Problem:
     message: str
     video: str | None = None
     """The one video whose labels it makes wrong, if it spares the others."""
+
+
+@dataclass(frozen=True, eq=False)
+class BoxLabels:
+    """A video's boxes, in rising order of frame id."""
+
+    frames: np.ndarray
+    kinds: list[Pattern]
+    xywh: np.ndarray
+    """[boxes, 4] as fractions of the picture, from the top left."""
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def within(self, frames: np.ndarray) -> "BoxLabels":
+        kept = np.isin(self.frames, frames)
+        return BoxLabels(self.frames[kept], list(itertools.compress(self.kinds, kept)), self.xywh[kept])
 
 
 @dataclass(eq=False)
@@ -42,6 +63,32 @@ class Video:
     patient: str | None = None
     origin: str = ""
     """Where its labels begin, such as "row 12", for messages."""
+    partial: dict[Pattern, np.ndarray] = field(default_factory=dict)
+    """[N] bool for each action that is only partly named. One with no name at all marks frames as not labelled."""
+    boxes: BoxLabels | None = None
+
+    @property
+    def fully_labelled(self) -> np.ndarray:
+        """[N] whether `labels` is the whole truth about a frame."""
+        return ~np.any([np.zeros(len(self.frames), bool), *self.partial.values()], axis=0)
+
+    def only(self, frames: np.ndarray) -> "Video":
+        """The labels of just these frames."""
+        rows = np.isin(self.frames, frames)
+        return replace(
+            self,
+            frames=self.frames[rows],
+            labels=self.labels[rows],
+            phases=None if self.phases is None else self.phases[rows],
+            partial={pattern: holds[rows] for pattern, holds in self.partial.items()},
+            boxes=self.boxes and self.boxes.within(frames),
+        )
+
+    def label_hash(self) -> str:
+        arrays = [self.frames, self.labels, self.phases, *self.partial.values()]
+        arrays += [self.boxes.frames, self.boxes.xywh] if self.boxes else []
+        names = [*self.partial, *(self.boxes.kinds if self.boxes else [])]
+        return digest(names, *(array.tobytes() for array in arrays if array is not None))
 
     @property
     def ids(self) -> list[str]:
@@ -74,12 +121,7 @@ class Dataset:
 
     def only(self, frames: Mapping[str, np.ndarray]) -> "Dataset":
         """The labels of just these frames of just these videos."""
-        videos = []
-        for video in (video for video in self.videos if video.name in frames):
-            rows = np.isin(video.frames, frames[video.name])
-            phases = None if video.phases is None else video.phases[rows]
-            videos.append(replace(video, frames=video.frames[rows], labels=video.labels[rows], phases=phases))
-        return replace(self, videos=videos)
+        return replace(self, videos=[video.only(frames[video.name]) for video in self.videos if video.name in frames])
 
     def require_sound_labels(self, scored: Collection[str] = ()) -> None:
         """Refuse labels that cannot be trusted, or that would give a wrong score for the videos of these names."""

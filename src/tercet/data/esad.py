@@ -1,12 +1,13 @@
-"""SARAS-ESAD: boxes of (verb, target) actions in prostatectomy, read as labels of whole frames."""
+"""SARAS-ESAD: boxes of (verb, target) actions in prostatectomy, which also label their frames."""
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from tercet.data.dataset import Dataset, Problem, Video
+from tercet.data.dataset import BoxLabels, Dataset, Pattern, Problem, Video
 from tercet.data.official import esad_id
 from tercet.errors import TercetError, listing
 from tercet.files import child, read_text
@@ -50,13 +51,20 @@ def read_esad(root: Path) -> Dataset:
         if lone := [files[number].name for number in sorted(files.keys() - set(frames))]:
             problems.append(Problem("warning", f"{name}: {listing(lone)}: no image, so not used."))
         labels = np.zeros((len(frames), len(vocabulary)), bool)
+        found: list[tuple[int, int, list[float]]] = []
         for row, number in enumerate(frames):
             try:
-                labels[row, _classes_in(files[number], len(vocabulary))] = True
+                for column, xywh in _boxes_in(files[number], len(vocabulary)):
+                    labels[row, column] = True
+                    found += [(number, column, xywh)] if xywh else []
             except TercetError as error:
                 problems.append(Problem("error", str(error)))
         if frames:
             videos.append(Video(name, np.array(frames), labels, _source(name, images[name]), official_id=esad_id(name)))
+            kinds: list[Pattern] = [vocabulary.triplets[kind] for _, kind, _ in found]
+            videos[-1].boxes = BoxLabels(
+                np.array([n for n, *_ in found]), kinds, np.array([xywh for *_, xywh in found])
+            )
     if not videos:
         raise TercetError(f"{root}: expected pairs such as train/set1/RARP2_frame_12.jpg and .txt; found none.")
     if unlabelled := sorted(images.keys() - boxes.keys()):
@@ -73,13 +81,15 @@ def _source(name: str, images: dict[int, Path]) -> FrameFolder | None:
     return FrameFolder(folders.pop(), name, {number: path.name for number, path in images.items()})
 
 
-def _classes_in(path: Path, count: int) -> list[int]:
-    classes = []
+def _boxes_in(path: Path, count: int) -> Iterator[tuple[int, list[float]]]:
+    """Each line's class, and its box as x, y, w and h if that is one."""
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        if match := re.match(r"\s*(\d+)(\.0*)?[\s,;]+[-.\d]", line):
-            classes.append(int(match[1]))
-        if line.strip() and (not match or classes[-1] >= count):
+        match = re.match(r"\s*(\d+)(\.0*)?[\s,;]+(?=[-.\d])", line)
+        if line.strip() and (not match or int(match[1]) >= count):
             raise TercetError(
                 f"{path}, line {number}: expected `class cx cy w h` with a class below {count}; found '{line}'."
             )
-    return classes
+        if match:
+            box = [float(each) for each in re.findall(r"-?\d*\.?\d+(?:e-?\d+)?", line[match.end() :])]
+            sound = len(box) == 4 and all(0 <= each <= 1 for each in box) and min(box[2:]) > 0
+            yield int(match[1]), [box[0] - box[2] / 2, box[1] - box[3] / 2, *box[2:]] if sound else []

@@ -22,7 +22,7 @@ def read_intervals(root: Path, fps: float) -> Dataset:
         problems += _column_problems(path, list(rows[0][1]))
     actions = []
     for span, cells in rows:
-        if parts := parts_of(cells):
+        if (parts := parts_of(cells)) or cells.get("phase"):
             actions.append(Action(span, parts, cells.get("patient", ""), clean(cells.get("phase", ""))))
         else:
             problems.append(
@@ -37,8 +37,10 @@ def read_intervals(root: Path, fps: float) -> Dataset:
 
 def _column_problems(path: Path, columns: list[str]) -> list[Problem]:
     """A misnamed column would silently merge classes, or let a patient onto both sides of a split."""
-    if not set(PARTS) & set(columns):
-        raise TercetError(f"{path}: expected one or more of the columns {listing(PARTS)}; found {listing(columns)}.")
+    if not {*PARTS, "phase"} & set(columns):
+        raise TercetError(
+            f"{path}: expected one or more of the columns {listing([*PARTS, 'phase'])}; found {listing(columns)}."
+        )
     return [
         Problem("error", f"{path}: has a column '{column}' and none named '{name}'. Rename it to that, or remove it.")
         for name in _COLUMNS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tercet.data import cholec, esad, intervals, label_studio
+from tercet.data import cholec, cholec80, cvat, esad, intervals, label_studio, voc
 from tercet.data.dataset import Dataset
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike, child, children
@@ -25,6 +25,12 @@ def layout(root: Path) -> str | None:
         return "label-studio"
     if esad.names_file(root):
         return "esad"
+    if child(root, "phase_annotations", "tool_annotations"):
+        return "cholec80"
+    if voc.is_voc(root):
+        return "voc"
+    if child(root, "videos", "images") and cvat.exports(root):
+        return "cvat"
     return None
 
 
@@ -47,10 +53,17 @@ def load_dataset(data: PathLike | Dataset, fps: float | None = None) -> Dataset:
             return label_studio.read_label_studio(root, fps or DEFAULT_FPS)
         case "esad":
             return esad.read_esad(root)
+        case "cholec80":
+            return cholec80.read_cholec80(root)
+        case "voc":
+            return voc.read_voc(root)
+        case "cvat":
+            return cvat.read_cvat(root, fps or DEFAULT_FPS)
     found = listing(path.name for path in children(root)) or "nothing"
     raise TercetError(
         f"{root}: not a dataset. Expected labels.csv or labels.xlsx, labels/*.json (CholecT50), triplet/*.txt "
-        f"(CholecT45), label-studio.json, or obj.names (ESAD); found {found}."
+        f"(CholecT45), label-studio.json, obj.names (ESAD), phase_annotations/ (Cholec80), Annotations/ beside "
+        f"JPEGImages/ (Pascal VOC), or annotations/*.xml beside videos/ (CVAT); found {found}."
     )
 
 
@@ -65,9 +78,9 @@ def _sources_at(path: Path) -> list[Source]:
         return [VideoFile(path)]
     if not path.is_dir():
         raise TercetError(f"{path}: no such file or folder.")
-    if layout(path) == "esad":
-        return [video.source for video in esad.read_esad(path).videos if video.source]
-    folder = child(path, "videos", "data") if layout(path) else path
+    if layout(path) in ("esad", "voc"):  # Their videos' frames share folders.
+        return [video.source for video in load_dataset(path).videos if video.source]
+    folder = child(path, "videos", "data", "images") if layout(path) else path
     found = sources_in(folder) if folder else []
     if not found:
         raise TercetError(f"{path}: holds no video file and no numbered images, such as 000017.png.")

@@ -21,6 +21,11 @@ def clean(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
+def is_unknown(name: str) -> bool:
+    """Whether a cleaned name says that nobody knows. An empty one says that there is none."""
+    return name == "unknown" or set(name) == {"?"}
+
+
 def video_key(name: str) -> str:
     """The same for a video's name with or without its folder and extension, in any letter case."""
     path = PurePath(clean(name).replace("\\", "/"))

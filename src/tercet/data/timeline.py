@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from tercet.console import clock
-from tercet.data.dataset import NO_PHASE, Dataset, Problem, Video
-from tercet.data.names import by_key, clean, likely_slips, near_duplicates, video_key
+from tercet.data.dataset import NO_PHASE, Dataset, Pattern, Problem, Video
+from tercet.data.names import by_key, clean, is_unknown, likely_slips, near_duplicates, video_key
 from tercet.data.official import cholec_id
 from tercet.data.spans import Span, read_spans
 from tercet.errors import TercetError, listing, suggestion
 from tercet.files import child, children
 from tercet.media.sources import Source, sources_in
 from tercet.tables import read_table
-from tercet.vocabulary import CHOLEC, PARTS, Spelling, Vocabulary, class_key, null_name
+from tercet.vocabulary import CHOLEC, NO_ACTIONS, PARTS, Spelling, Vocabulary, class_key, null_name
 
 MAX_SILENCE_S = 300
 MAX_LABEL_CELLS = 4 * 10**9
@@ -28,8 +28,13 @@ _PAST_THE_END_S = 1.0
 class Action:
     span: Span
     parts: dict[str, str]
+    """Empty for a row that gives only a phase."""
     patient: str = ""
     phase: str = ""
+
+    @property
+    def has_phase(self) -> bool:
+        return bool(self.phase) and not is_unknown(self.phase)
 
 
 def table_file(root: Path, name: str) -> Path | None:
@@ -48,15 +53,21 @@ def _triplet(given: dict[str, str], parts: Sequence[str]) -> tuple[str, ...]:
     return tuple(given.get(part) or null_name(part) for part in parts)
 
 
+def _pattern(given: dict[str, str], parts: Sequence[str]) -> Pattern:
+    return tuple(None if is_unknown(name) else name for name in _triplet(given, parts))
+
+
 def _vocabulary(root: Path, actions: Sequence[Action]) -> tuple[Vocabulary, list[Action]]:
     """The vocabulary file's classes in its order, or else the table's own in alphabetical order.
 
-    Also the actions, with each name spelled as it is there.
+    Also the actions, with each name spelled as it is there. A part that no row names is no part of the classes.
     """
-    used = [part for part in PARTS if any(part in action.parts for action in actions)]
+    used = [part for part in PARTS if any(not is_unknown(action.parts.get(part, "?")) for action in actions)]
+    if not used:
+        return NO_ACTIONS, [replace(action, parts={}) for action in actions]
     spelled, path = Spelling([_triplet({}, used)]), table_file(root, "vocabulary")
     listed = [spelled(_triplet(parts_of(row), used)) for _, row in read_table(path, used)] if path else None
-    written = [_triplet(action.parts, used) for action in actions]
+    written = [_triplet(action.parts, used) if action.parts else () for action in actions]
     triplets = {triplet: spelled(triplet) for triplet in dict.fromkeys(written)}
     actions = [
         action
@@ -64,7 +75,10 @@ def _vocabulary(root: Path, actions: Sequence[Action]) -> tuple[Vocabulary, list
         else replace(action, parts=dict(zip(used, triplets[triplet], strict=True)))
         for action, triplet in zip(actions, written, strict=True)
     ]
-    return Vocabulary.of(sorted({*triplets.values()}) if listed is None else dict.fromkeys(listed), used), actions
+    whole = sorted({triplet for triplet in triplets.values() if triplet and not any(map(is_unknown, triplet))})
+    if not whole and not listed:
+        raise TercetError(f"{root}: no row names all of {listing(used)}. List the classes in vocabulary.csv.")
+    return Vocabulary.of(whole if listed is None else dict.fromkeys(listed), used), actions
 
 
 @dataclass
@@ -83,7 +97,7 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
             "\n".join([f"{root}: its labels hold no usable action.", *(p.message for p in problems[:20])])
         )
     vocabulary, actions = _vocabulary(root, actions)
-    phases = {class_key(action.phase): action.phase for action in reversed(actions) if action.phase}
+    phases = {class_key(action.phase): action.phase for action in reversed(actions) if action.has_phase}
     phases = dict(sorted(phases.items()))
     media = child(root, "videos")
     sources = by_key(sources_in(media) if media else [])
@@ -114,7 +128,8 @@ def timed_dataset(root: Path, layout: str, actions: list[Action], problems: list
                 f"{root}: has over {MAX_LABEL_CELLS:,} frames × classes. Use a lower fps or fewer classes."
             )
         if len(frames):
-            video = Video(each.name, frames, _labels(each, frames, vocabulary, columns, fps, problems), each.source)
+            labels, partial = _labels(each, frames, vocabulary, columns, fps, problems)
+            video = Video(each.name, frames, labels, each.source, partial=partial)
             video.official_id = cholec_id(each.name) if set(vocabulary.keys) == set(CHOLEC.keys) else None
             video.patient, video.origin = _patient(each, problems), _first(each).row
             video.phases = _phases(each, frames, list(phases), fps) if phases else None
@@ -160,8 +175,8 @@ def _labelled_frames(timeline: _Timeline, fps: float, problems: list[Problem], v
 def _silences(timeline: _Timeline, length: float) -> Iterable[Problem]:
     """Long stretches with no row: nothing happened, or nobody labelled them. Only the user knows which."""
     reached, last = 0.0, _first(timeline)
-    spans = sorted((action.span for action in timeline.actions), key=lambda span: span.start)
-    for span in [*spans, None]:
+    spans = sorted((action.span for action in timeline.actions if action.parts), key=lambda span: span.start)
+    for span in [*spans, None] if spans else []:
         start, last = (span.start, span) if span else (length, last)
         if start - reached > MAX_SILENCE_S:
             yield Problem(
@@ -180,14 +195,22 @@ def _labels(
     columns: dict[tuple[str, ...], int],
     fps: float,
     problems: list[Problem],
-) -> np.ndarray:
+) -> tuple[np.ndarray, dict[Pattern, np.ndarray]]:
+    """A video's `labels` and its `partial` ones."""
     labels = np.zeros((len(frames), len(vocabulary)), bool)
+    partial: dict[Pattern, np.ndarray] = {}
+    if not timeline.labelled and not any(action.parts for action in timeline.actions):  # Only its phases are labelled.
+        partial[(None,) * len(vocabulary.parts)] = np.ones(len(frames), bool)
     bounds = np.searchsorted(frames, np.array([a.span.frames(fps) for a in timeline.actions]).reshape(-1, 2)).tolist()
     unused = []
     for action, (first, after) in zip(timeline.actions, bounds, strict=True):
         triplet = _triplet(action.parts, vocabulary.parts)
-        if triplet in columns:
+        if not action.parts:
+            pass
+        elif triplet in columns:
             labels[first:after, columns[triplet]] = True
+        elif None in (pattern := _pattern(action.parts, vocabulary.parts)):
+            partial.setdefault(pattern, np.zeros(len(frames), bool))[first:after] = True
         else:
             name = "/".join(triplet)
             hint = suggestion(name, vocabulary.names) if len(problems) < 100 else ""
@@ -197,13 +220,13 @@ def _labels(
     if unused:
         why = f"too short for {fps:g} fps" + (", or outside spans.csv" if timeline.labelled else "")
         problems.append(Problem("warning", f"{unused[0].file}, {listing(s.row for s in unused)}: no frame ({why})."))
-    return labels
+    return labels, partial
 
 
 def _phases(timeline: _Timeline, frames: np.ndarray, keys: list[str], fps: float) -> np.ndarray:
     """A frame has the phase of the rows that cover it, unless they disagree."""
     lowest, highest = np.full(len(frames), len(keys)), np.full(len(frames), NO_PHASE)
-    for action in (action for action in timeline.actions if action.phase):
+    for action in (action for action in timeline.actions if action.has_phase):
         rows, phase = slice(*np.searchsorted(frames, action.span.frames(fps))), keys.index(class_key(action.phase))
         lowest[rows], highest[rows] = np.minimum(lowest[rows], phase), np.maximum(highest[rows], phase)
     return np.where(lowest == highest, highest, NO_PHASE)

@@ -39,7 +39,25 @@ class Aligned:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class Matched:
+    """The labelled frames that are predicted, before any class is looked at."""
+
+    predictions: Predictions
+    dataset: Dataset
+    videos: dict[str, Video]
+    """By their predictions' names, with only those frames."""
+    scores: dict[str, Scores]
+    """Likewise."""
+    not_scored: list[str]
+    notes: list[str]
+
+
 def align(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, allow_seen: bool = False) -> Aligned:
+    return align_classes(match(predictions, dataset, overlap=overlap, allow_seen=allow_seen))
+
+
+def match(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, allow_seen: bool = False) -> Matched:
     dataset.require_sound_labels()
     files: dict[str, str] = {}
     for name in predictions.files:
@@ -56,29 +74,43 @@ def align(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, 
     for name, video in matched.items():
         if video.source:
             predictions.require_made_from(name, video.source)
-    vocabulary, notes = _joint_vocabulary(predictions, dataset)
-    notes += _seen(predictions, matched, allow_seen)
+    notes = _seen(predictions, matched, allow_seen)
     notes += sorted({card.caveat for name in matched if (card := predictions.card(name)) and card.caveat})
     if unlabelled := [name for name in predictions.files if name not in matched]:
         notes.append(f"Predicted but not labelled: {listing(unlabelled)}.")
-    pairs, missing = [], {}
+    videos, tables, missing = {}, {}, {}
     for name, video in matched.items():
         scores = predictions[name]
         _require_same_times(predictions, name, scores, dataset.fps)
-        frames, labelled, predicted = np.intersect1d(video.frames, scores.frames, True, return_indices=True)
+        frames, _, rows = np.intersect1d(video.frames, scores.frames, True, return_indices=True)
         if len(frames) < len(video.frames):
             missing[name] = len(video.frames) - len(frames)
-        labels = np.pad(video.labels[labelled], [(0, 0), (0, len(vocabulary) - len(dataset.vocabulary))])
-        table = _in_order(predictions, name, scores, vocabulary)[predicted]
         if len(frames):
-            pairs.append(Pair(video.name, frames, labels, table, predictions.card(name)))
+            videos[name] = video.only(frames)
+            tables[name] = Scores(name, frames, scores.probabilities[rows], classes=scores.classes)
     if missing:
         counts = listing(f"{count} in {name}" for name, count in missing.items())
         message = f"{sum(missing.values())} labelled frames have no prediction ({counts})"
-        if not overlap or not pairs:
+        if not overlap or not videos:
             raise TercetError(f"{predictions.path}: {message}. Predict them, or pass --overlap to score the rest.")
         notes.append(f"{message} and are left out.")
-    return Aligned(vocabulary, pairs, [video.name for video in dataset.videos if video not in matched.values()], notes)
+    not_scored = [video.name for video in dataset.videos if video not in matched.values()]
+    return Matched(predictions, dataset, videos, tables, not_scored, notes)
+
+
+def align_classes(matched: Matched) -> Aligned:
+    predictions, dataset, pairs = matched.predictions, matched.dataset, []
+    vocabulary, notes = _joint_vocabulary(predictions, dataset)
+    for name, video in matched.videos.items():
+        labels = np.pad(video.labels, [(0, 0), (0, len(vocabulary) - len(dataset.vocabulary))])
+        table, whole = in_order(predictions, name, matched.scores[name], vocabulary), video.fully_labelled
+        if whole.any():
+            pairs.append(Pair(video.name, video.frames[whole], labels[whole], table[whole], predictions.card(name)))
+    if not pairs:
+        raise TercetError(f"{dataset.root}: names every predicted frame's actions only in part, so there is no AP.")
+    if partial := sum(int((~video.fully_labelled).sum()) for video in matched.videos.values()):
+        notes.append(f"{partial:,} frames are only partly labelled, and are left out of the actions' scores.")
+    return Aligned(vocabulary, pairs, matched.not_scored, notes + matched.notes)
 
 
 def _joint_vocabulary(predictions: Predictions, dataset: Dataset) -> tuple[Vocabulary, list[str]]:
@@ -122,7 +154,7 @@ def _require_same_times(predictions: Predictions, name: str, scores: Scores, fps
         )
 
 
-def _in_order(predictions: Predictions, name: str, scores: Scores, vocabulary: Vocabulary) -> np.ndarray:
+def in_order(predictions: Predictions, name: str, scores: Scores, vocabulary: Vocabulary) -> np.ndarray:
     """The score table with one column for each class of the vocabulary."""
     path, expected = predictions.files[name], (predictions.vocabulary or vocabulary).names
     classes = scores.classes or expected

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tercet.evaluation.align import Aligned
-from tercet.evaluation.metrics import mean_present
 from tercet.evaluation.protocols import ComponentAP
+from tercet.metrics import mean_present
 from tercet.vocabulary import HEAD_SHARE, class_key
 
 _BINS = 10

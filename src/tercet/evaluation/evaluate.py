@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from tercet.data.dataset import Dataset
 from tercet.data.load import load_dataset
 from tercet.errors import TercetError
-from tercet.evaluation import diagnosis, uncertainty
-from tercet.evaluation.align import Aligned, align
-from tercet.evaluation.metrics import mean_present, top_k_hits
+from tercet.evaluation import diagnosis, further, uncertainty
+from tercet.evaluation.align import Aligned, Matched, align_classes, match
 from tercet.evaluation.protocols import ComponentAP, Protocol, component_ap, protocol_named
 from tercet.files import PathLike
+from tercet.metrics import mean_present, top_k_hits
 from tercet.predictions.folder import Predictions
 from tercet.vocabulary import COMPONENTS
 
@@ -50,8 +50,8 @@ class Evaluation:
     """None unless several models made the predictions, as in a cross-validation."""
     intervals: dict[str, uncertainty.Interval] | None
     """95%, from resampling videos. None where there are too few."""
-    chance: float
-    """The triplet AP of a constant score."""
+    chance: float | None
+    """The triplet AP of a constant score. None, like all else about triplets, where the labels have none."""
     top_k: dict[int, float]
     by_frequency: dict[str, diagnosis.Group] | None
     """None where the predictions do not say what their model was trained on."""
@@ -63,9 +63,12 @@ class Evaluation:
     frames: int
     not_scored: list[str]
     notes: list[str]
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The figures of `phase` and `detection`, where they are both predicted and labelled."""
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        content = asdict(self)
+        return {**content.pop("outputs"), **content}
 
 
 def evaluate(
@@ -83,8 +86,32 @@ def evaluate(
     trained or validated on. Without them, either is an error.
     """
     rules, opened = protocol_named(protocol), Predictions.open(predictions)
-    aligned = align(opened, load_dataset(labels, opened.fps), overlap=overlap, allow_seen=allow_seen)
-    return score(aligned, rules, resamples)
+    matched = match(opened, load_dataset(labels, opened.fps), overlap=overlap, allow_seen=allow_seen)
+    outputs = further.output_scores(matched)
+    if not further.has_triplets(matched) and ((parts := further.part_aps(matched)) or outputs):
+        return replace(_without_triplets(matched, rules, parts), outputs=outputs)
+    return replace(score(align_classes(matched), rules, resamples), outputs=outputs)
+
+
+def _without_triplets(matched: Matched, protocol: Protocol, parts: dict[str, float]) -> Evaluation:
+    if protocol.pooled:
+        raise TercetError(f"{matched.dataset.root}: has no triplets, and is scored by video. Leave out --protocol.")
+    return Evaluation(
+        protocol=protocol.name,
+        mean_ap={key: parts.get(key) for key in COMPONENTS},
+        over_folds=None,
+        intervals=None,
+        chance=None,
+        top_k={},
+        by_frequency=None,
+        calibration=None,
+        wrong_parts={},
+        per_class={},
+        videos=[video.name for video in matched.videos.values()],
+        frames=sum(len(video.frames) for video in matched.videos.values()),
+        not_scored=matched.not_scored,
+        notes=[*matched.notes, "The labels have no triplets, so only what they do have is scored."],
+    )
 
 
 def component_aps(aligned: Aligned, protocol: Protocol) -> dict[str, ComponentAP]:

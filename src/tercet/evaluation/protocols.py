@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tercet.errors import TercetError, suggestion
-from tercet.evaluation.metrics import average_precision, mean_present
+from tercet.metrics import average_precision, mean_present
 from tercet.vocabulary import Vocabulary
 
 

@@ -1,6 +1,6 @@
 """Running a frame model over many frames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -11,18 +11,19 @@ from tercet.data.cache import Frames
 from tercet.inference.quantised import Quantised
 from tercet.media.threads import ahead
 from tercet.models.frame import FrameModel
+from tercet.outputs.base import Encoded
 from tercet.runtime import Runtime, keep_compiled_code
 
 
 class Encoder:
-    """A frame model in evaluation: uint8 pixels → (features, logits)."""
+    """A frame model in evaluation: uint8 pixels → its tensors by name."""
 
     def __init__(self, model: FrameModel, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         at_224 = 8 if runtime.device.type == "cpu" else 128  # A CPU is fastest while a batch fits its cache.
         self.batch_size = int(np.clip(at_224 * (224 / model.spec.image_size) ** 2, 4, 8 * at_224))
         self._run = Quantised(model) if runtime.precision == "int8" else model
-        self._compiled: dict[int, Callable[[Tensor], tuple[Tensor, Tensor]]] = {}
+        self._compiled: dict[int, Callable[[Tensor], Encoded]] = {}
 
     def expect(self, frames: float, batch_size: int | None = None) -> None:
         """Compile for batches of this size, if so many frames repay it."""
@@ -34,16 +35,15 @@ class Encoder:
             self._compiled[size] = partial(_with_own_outputs, compiled) if graphs else compiled
 
     @torch.no_grad()
-    def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, images: Tensor) -> Encoded:
         # A short last batch runs uncompiled, which is quicker than compiling for its size.
         with self.runtime.autocast():
             return self._compiled.get(len(images), self._run)(images)
 
 
-def _with_own_outputs(graphed: Callable[[Tensor], tuple[Tensor, Tensor]], images: Tensor) -> tuple[Tensor, Tensor]:
+def _with_own_outputs(graphed: Callable[[Tensor], Encoded], images: Tensor) -> Encoded:
     """All CUDA graphs share one pool of memory, so the next member of an ensemble would overwrite these outputs."""
-    features, logits = graphed(images)
-    return features.clone(), logits.clone()
+    return {name: each.clone() for name, each in graphed(images).items()}
 
 
 def encode_cached(
@@ -52,20 +52,23 @@ def encode_cached(
     runtime: Runtime,
     *,
     rows: np.ndarray | None = None,
-    features: np.ndarray | None = None,
+    keep: Mapping[str, np.ndarray] | None = None,
     advance: Callable[[int], None] | None = None,
 ) -> np.ndarray:
-    """The logits of cached frames. Those not among `rows` stay zero. Features go into the array given, if any."""
+    """The logits of cached frames. Those not among `rows` stay zero.
+
+    `keep` has arrays, with a row for each of `rows`, for the model's tensors of those names.
+    """
     encoder = Encoder(model.eval(), runtime)
     rows = np.arange(len(frames)) if rows is None else rows
     encoder.expect(len(rows))
-    logits = np.zeros((len(frames), len(model.outputs)), np.float32)
-    spans = [rows[start : start + encoder.batch_size] for start in range(0, len(rows), encoder.batch_size)]
-    for span, pixels in ahead((span, frames[span]) for span in spans):
-        pooled, scores = encoder(runtime.images(pixels))
-        logits[span] = scores.cpu().numpy()
-        if features is not None:
-            features[span] = pooled.cpu().numpy()
+    logits = np.zeros((len(frames), len(model.layout)), np.float32)
+    spans = [slice(start, start + encoder.batch_size) for start in range(0, len(rows), encoder.batch_size)]
+    for span, pixels in ahead((span, frames[rows[span]]) for span in spans):
+        encoded = encoder(runtime.images(pixels))
+        logits[rows[span]] = encoded["logits"].cpu().numpy()
+        for name, array in (keep or {}).items():
+            array[span] = encoded[name].cpu().numpy()
         if advance:
-            advance(len(span))
+            advance(len(pixels))
     return logits

@@ -18,6 +18,7 @@ from tercet.inference.onnx import onnx_runtime, traced
 from tercet.inference.predictor import Model, load
 from tercet.models.network import is_lit
 from tercet.models.temporal import State
+from tercet.outputs.registry import output_named
 from tercet.predictions.thresholds import thresholds_of
 
 TOLERANCE = 1e-3
@@ -48,16 +49,24 @@ class _Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.network, self.resizings = model.network, model.resizings
+        self.has_state = [state is not None for state in _empty_states(model)]
 
     def forward(self, image: Tensor, past: list[Tensor]) -> tuple[Tensor, ...]:
-        """`past` is empty, or the frame id and then each temporal model's memory and stamps."""
+        """`past` is empty, or the frame id and then each state's memory and stamps."""
         images = {each: resize_in_graph(image, *each) for each in self.resizings}
         members = self.network.each()
         encoded = [member.frame(images[member.frame.spec.resizing]) for member in members]
         frame, *memory = [each.clone() for each in past] or [torch.zeros(1, dtype=torch.long)]
         pairs = iter(zip(memory[::2], memory[1::2], strict=True))
-        states = [State(*next(pairs)) if member.temporal else None for member in members]
-        return self.network(encoded, frame, is_lit(images[self.resizings[0]]), states)[0], *memory
+        states = [State(*next(pairs)) if has_state else None for has_state in self.has_state]
+        lit, fps = is_lit(images[self.resizings[0]]), self.network.spec.card.fps
+        triplets = self.network.triplets(encoded, frame, lit, states[: len(members)])
+        further = self.network.further(encoded, triplets, frame, fps, lit, states[len(members) :])
+        return triplets[0], *memory, *(each[0] for each in further.values())
+
+
+def _empty_states(model: Model) -> list[State | None]:
+    return [*model.network.empty_states(), *model.network.empty_output_states()]
 
 
 @dataclass(frozen=True)
@@ -67,15 +76,16 @@ class Exported:
     """The largest gap in probability between ONNX Runtime and PyTorch."""
 
 
-def export(model: PathLike, out: PathLike) -> Exported:
+def export(model: PathLike | Model, out: PathLike) -> Exported:
     """Write `model.onnx` and `tercet.json`, which describes it. Nothing is written unless it matches PyTorch."""
     onnxruntime = onnx_runtime("Export")
     require_empty(Path(out))
-    loaded = load(model, device="cpu", precision="fp32", compile=False)
+    path, temporal = (model.path, model.temporal) if isinstance(model, Model) else (model, ())
+    loaded = load(path, device="cpu", precision="fp32", compile=False, temporal=temporal)
     loaded.require_causal()
     states = {
         f"{name}_{number}": tensor
-        for number, state in enumerate(loaded.network.empty_states())
+        for number, state in enumerate(_empty_states(loaded))
         if state
         for name, tensor in state._asdict().items()
     }
@@ -102,6 +112,7 @@ def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
         "fps": model.card.fps,
         "thresholds": thresholds,
         "threshold_note": note,
+        "outputs": {name: {"classes": learned.classes} for name, learned in model.card.outputs.items()},
         "state": {name: {"shape": list(each.shape), "dtype": str(each.numpy().dtype)} for name, each in states.items()},
     }
 
@@ -112,7 +123,7 @@ def _write_graph(model: Model, states: dict[str, Tensor], description: dict[str,
         _Graph(model),
         (torch.zeros(90, 160, 3, dtype=torch.uint8), list(past.values())),
         input_names=["image", *past],
-        output_names=["probabilities", *(f"next_{name}" for name in states)],
+        output_names=["probabilities", *(f"next_{name}" for name in states), *model.card.outputs],
         dynamic_shapes=({0: torch.export.Dim("height"), 1: torch.export.Dim("width")}, [{}] * len(past)),
     )
     program.model.metadata_props["tercet"] = json.dumps(description)
@@ -127,6 +138,9 @@ def _difference(model: Model, states: dict[str, Tensor], runtime: Any) -> float:
         patches = Image.fromarray(random.integers(0, 256, (9, 16, 3), np.uint8))
         image = np.array(patches.resize((854, 480), Image.Resampling.BICUBIC))
         scores, *new = runtime.run(None, {"image": image, **past, **({"frame": np.array([frame])} if past else {})})
-        past = dict(zip(past, new, strict=True))
-        gaps.append(np.abs(scores - session.step(image, frame / session.fps).probabilities).max())
+        past, further = dict(zip(past, new, strict=False)), new[len(past) :]
+        expected = session.step(image, frame / session.fps)
+        gaps.append(np.abs(scores - expected.probabilities).max())
+        for ours, (name, values) in zip(further, expected.values.items(), strict=True):
+            gaps.append(output_named(name).gap(ours, values.rows[0]))
     return float(np.max(gaps))

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tercet.data.names import video_key
 from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.predictor import Model, load
-from tercet.inference.recording import recording
+from tercet.inference.recording import Overlay, recording
 from tercet.media.outside import Watch
 from tercet.media.sources import VideoFile
 from tercet.media.stream import Stream, is_file
@@ -25,6 +25,8 @@ from tercet.media.survey import glance
 from tercet.media.times import Spans, overlaps
 from tercet.media.video import TIME_SLACK_S, to_image
 from tercet.models.temporal import State
+from tercet.outputs.base import Values
+from tercet.outputs.registry import output_named
 from tercet.predictions.redaction import Redaction
 from tercet.predictions.segments import RELEASE
 from tercet.predictions.thresholds import thresholds_of
@@ -45,12 +47,21 @@ class LiveResult:
     latency_s: float
     hidden: bool = False
     """Whether the frame is outside the body, or excluded. It then has no actions."""
+    values: dict[str, Values] = field(default_factory=dict)
+    """The one row of each further output."""
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """What else the model says now, such as its `phase` and its `boxes`. Of a hidden frame, it says nothing."""
+        shown = np.array([not self.hidden])
+        return {name: output_named(name).now(values.only(shown)) for name, values in self.values.items()}
 
     def to_json(self) -> dict[str, Any]:
         return {
             "frame": self.frame,
             "time_s": round(self.time_s, 3),
             "actions": self.actions,
+            **self.outputs,
             "reset": self.reset,
             "hidden": self.hidden,
             "latency_ms": round(1000 * self.latency_s, 1),
@@ -94,6 +105,7 @@ class Session:
     def forget(self) -> None:
         """Forget the model's past, as after a break in a stream. What was found to be outside the body stays so."""
         self._states: dict[int, list[State | None]] = {}
+        self._output_states = self.model.network.empty_output_states()
         self._last: LiveResult | None = None
         self._active = np.zeros(len(self._thresholds), bool)
 
@@ -127,16 +139,17 @@ class Session:
             return last
         model = self.model
         encoded, lit = model.encode([pixels[None].copy() for pixels in model.prepare(_as_image(image))])
-        if (phase := frame % self._faster) not in self._states:
-            self._states[phase] = model.network.empty_states()
-        clock = model.runtime.put(np.array([frame // self._faster * self._slower]))
+        if (offset := frame % self._faster) not in self._states:
+            self._states[offset] = model.network.empty_states()
+        frames = model.runtime.put(np.array([frame]))
         with model.runtime.autocast():
-            scores = model.network(encoded, clock, lit, self._states[phase])[0].cpu().numpy()
-        hidden = self.hides(seconds)
+            triplets = model.network.triplets(encoded, frames // self._faster * self._slower, lit, self._states[offset])
+        values = model.values(model.network.further(encoded, triplets, frames, self.fps, lit, self._output_states))
+        scores, hidden = triplets[0].cpu().numpy(), self.hides(seconds)
         self._active = (scores >= self._thresholds * np.where(self._active, RELEASE, 1)) & (not hidden)
         actions = [model.classes[column] for column in np.argsort(-scores) if self._active[column]]
         self._last = LiveResult(
-            frame, seconds, model.classes, scores, actions, last is None, time.monotonic() - started, hidden
+            frame, seconds, model.classes, scores, actions, last is None, time.monotonic() - started, hidden, values
         )
         return self._last
 
@@ -203,7 +216,8 @@ def _results(session: Session, stream: Stream, video: Path | None, seconds: floa
                         yield replace(result, latency_s=time.monotonic() - captured.arrived)
                 if record:
                     scores = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
-                    record(captured.frame, captured.time, {name: scores[name] for name in result.actions})
+                    actions = {name: scores[name] for name in result.actions}
+                    record(captured.frame, captured.time, Overlay(actions, result.outputs))
                     recorded, received = recorded + 1, captured.number + 1
                 following = math.nextafter(captured.time, math.inf)
                 wanted = following if record else max(session.next_due(), following)

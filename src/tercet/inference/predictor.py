@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from tercet import plugins
 from tercet.console import progress, say
 from tercet.data.load import find_sources, require_outside
 from tercet.errors import TercetError, listing
@@ -22,9 +23,11 @@ from tercet.media.sources import FrameFolder, Source, VideoFile
 from tercet.media.survey import Glance, find_outside, glance, identify, outside_spans
 from tercet.media.threads import ahead
 from tercet.media.video import require_rate
+from tercet.models.decoder import WindowModel
 from tercet.models.lookout import Lookout
 from tercet.models.network import Network, is_lit
-from tercet.models.store import load_parts, model_folder
+from tercet.models.store import Stored
+from tercet.outputs.base import Encoded, Values
 from tercet.predictions.folder import writing
 from tercet.predictions.scores import Scores
 from tercet.runtime import Runtime, gpus_for
@@ -33,8 +36,11 @@ from tercet.runtime import Runtime, gpus_for
 class Model:
     """A model that is ready to predict. `tercet.load` makes one."""
 
-    def __init__(self, network: Network, path: Path, lookout: Lookout | None = None, **options: Any) -> None:
-        """`options` are `Runtime.choose`'s."""
+    def __init__(
+        self, network: Network, path: Path, lookout: Lookout | None = None, temporal: Sequence[str] = (), **options: Any
+    ) -> None:
+        """`temporal` names any user's code that the network was made with. `options` are `Runtime.choose`'s."""
+        self.temporal = temporal
         runtime = Runtime.choose(**options)
         self.network, self.runtime, self.path, self.options = network, runtime, path, options
         self.card, self.lookout = network.spec.card, lookout
@@ -45,7 +51,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the folder for itself, on its own device."""
-        return partial(load, **self.options), (self.path,)
+        return partial(load, temporal=self.temporal, **self.options), (self.path,)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -82,8 +88,8 @@ class Model:
     def prepare(self, image: Image.Image) -> list[np.ndarray]:
         return [resize(image, *resizing) for resizing in self.resizings]
 
-    def encode(self, pixels: Sequence[np.ndarray]) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
-        """A batch at each of the model's sizes → each member's (features, logits), and which frames are not black."""
+    def encode(self, pixels: Sequence[np.ndarray]) -> tuple[list[Encoded], torch.Tensor]:
+        """A batch at each of the model's sizes → each member's tensors, and which frames are not black."""
         images = dict(zip(self.resizings, map(self.runtime.images, pixels), strict=True))
         return [each(images[each.model.spec.resizing]) for each in self.encoders], is_lit(images[self.resizings[0]])
 
@@ -98,7 +104,7 @@ class Model:
         if online:
             self.require_causal()
         source, rate = _one_source(video), self.rate(fps)
-        temporal = [member.temporal is not None for member in self.network.spec.members]
+        needed = self.network.reads | ({"features"} if features else set())
         expected = len(source.frame_ids(rate))
         for encoder in self.encoders:
             encoder.expect(expected)
@@ -107,9 +113,7 @@ class Model:
         with progress(source.name, expected) as advance:
             for seen, pixels in ahead(self._batches(source, rate)):
                 encoded, bright = self.encode(pixels)
-                # Features are kept only where something will read them.
-                kept = zip(encoded, temporal, strict=True)
-                parts.append([(f if features or needed else f[:, :0].clone(), z) for (f, z), needed in kept])
+                parts.append([{name: each[name] for name in needed & each.keys()} for each in encoded])
                 glances |= seen
                 lit.append(bright)
                 advance(len(seen))
@@ -117,14 +121,16 @@ class Model:
             raise TercetError(f"{source.path}: is too short to hold a frame.")
         frames = np.array(list(glances), np.int64)
         whole = [
-            (torch.cat([f for f, _ in each]), torch.cat([z for _, z in each])) for each in zip(*parts, strict=True)
+            {name: torch.cat([batch[name] for batch in each]) for name in each[0]} for each in zip(*parts, strict=True)
         ]
-        probabilities = self._finish(whole, frames, torch.cat(lit), rate)
-        pooled = torch.cat([f for f, _ in whole], dim=1).cpu().numpy() if features else None
+        probabilities, outputs = self._finish(whole, frames, torch.cat(lit), rate)
+        pooled = torch.cat([each["features"] for each in whole], dim=1).cpu().numpy() if features else None
         too_far_apart = rate < 1 and source.has_clock
         outside = find_outside(source, rate, self.lookout) if too_far_apart else outside_spans(glances.items(), rate)
         identity = identify(source, rate, glances)
-        return Scores(source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity)
+        return Scores(
+            source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity, outputs
+        )
 
     def _batches(self, source: Source, fps: float) -> Iterator[tuple[dict[int, Glance], list[np.ndarray]]]:
         frames = source.read(fps, lambda image: (glance(image, self.lookout), self.prepare(image)))
@@ -134,16 +140,20 @@ class Model:
 
     @torch.no_grad()
     def _finish(
-        self, encoded: list[tuple[torch.Tensor, torch.Tensor]], frames: np.ndarray, lit: torch.Tensor, fps: float
-    ) -> np.ndarray:
-        faster, slower = self.interleaving(fps)
-        result = np.empty((len(frames), len(self.classes)), np.float32)
-        for phase in np.unique(frames % faster):
-            rows = np.flatnonzero(frames % faster == phase)
-            index, clock = self.runtime.put(rows), self.runtime.put(frames[rows] // faster * slower)
+        self, encoded: list[Encoded], frames: np.ndarray, lit: torch.Tensor, fps: float
+    ) -> tuple[np.ndarray, dict[str, Values]]:
+        (faster, slower), network, put = self.interleaving(fps), self.network, self.runtime.put
+        triplets = torch.empty(len(frames), len(self.classes), device=lit.device)
+        for offset in np.unique(frames % faster):
+            rows = put(np.flatnonzero(frames % faster == offset))
+            own = [{name: tensor[rows] for name, tensor in each.items()} for each in encoded]
             with self.runtime.autocast():
-                result[rows] = self.network([(f[index], z[index]) for f, z in encoded], clock, lit[index]).cpu().numpy()
-        return result
+                triplets[rows] = network.triplets(own, put(frames)[rows] // faster * slower, lit[rows])
+        further = network.further(encoded, triplets, put(frames), fps, lit, network.empty_output_states())
+        return triplets.cpu().numpy(), self.values(further)
+
+    def values(self, further: dict[str, torch.Tensor]) -> dict[str, Values]:
+        return {name: Values(self.card.outputs[name].classes, each.cpu().numpy()) for name, each in further.items()}
 
 
 def _one_source(video: PathLike | Source) -> Source:
@@ -155,10 +165,22 @@ def _one_source(video: PathLike | Source) -> Source:
     return next(iter(sources.values()))
 
 
-def load(model: PathLike, *, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> Model:
-    """Load a model folder. It needs no network. `compile` is left to the amount of work unless it is given."""
-    network, lookout = load_parts(model)
-    return Model(network, model_folder(model), lookout, device=device, precision=precision, compile=compile)
+def load(
+    model: PathLike,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    compile: bool | None = None,
+    temporal: str | Sequence[str] = (),
+) -> Model:
+    """Load a model folder. It needs no network. `compile` is left to the amount of work unless it is given.
+
+    A model that was trained with a user's own temporal model needs that code again, as `temporal="module:Name"`.
+    """
+    stored = Stored(model)
+    code = [plugins.located(each, Path()) for each in ([temporal] if isinstance(temporal, str) else temporal)]
+    network = stored.network({each.rsplit(":", 1)[-1]: plugins.resolve(each, WindowModel) for each in code})
+    return Model(network, stored.folder, stored.lookout(), code, device=device, precision=precision, compile=compile)
 
 
 @dataclass

@@ -10,11 +10,12 @@ from tercet.console import say
 from tercet.files import atomic, digest
 from tercet.inference.onnx import onnx_runtime, traced
 from tercet.models.frame import FrameModel
+from tercet.outputs.base import Encoded
 from tercet.user_cache import private_folder
 
 
 class Quantised:
-    """Called as the frame model is. The head stays in fp32."""
+    """Called as the frame model is. The heads stay in fp32."""
 
     def __init__(self, model: FrameModel) -> None:
         runtime = onnx_runtime("Precision int8")
@@ -30,18 +31,27 @@ class Quantised:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Decoding needs the idle cores.
         self.model, self.session = model, runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
-    def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, images: Tensor) -> Encoded:
         # One frame at a time: a batch would share one scale, and a frame's scores would depend on later frames.
         frames = self.model.normalised(images).contiguous().numpy()[:, None]
-        features = torch.cat([torch.from_numpy(self.session.run(None, {"image": each})[0]) for each in frames])
-        return features, self.model.classify(features)
+        results = [self.session.run(None, {"image": each}) for each in frames]
+        return self.model.heads(*(torch.cat(list(map(torch.from_numpy, each))) for each in zip(*results, strict=True)))
+
+
+class _Trunk(torch.nn.Module):
+    def __init__(self, model: FrameModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        return self.model.trunk(image)
 
 
 def _convert(model: FrameModel, path: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     size = model.spec.image_size
-    graph = traced(model.backbone, (torch.zeros(1, 3, size, size),), input_names=["image"]).model_proto
+    graph = traced(_Trunk(model), (torch.zeros(1, 3, size, size),), input_names=["image"]).model_proto
     del graph.graph.value_info[:]  # The quantiser transposes weights, and trips on their recorded shapes.
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)  # It gives advice through the root logger.

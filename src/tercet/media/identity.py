@@ -30,6 +30,7 @@ _SAME_SCENE = 48
 _SAME_COLOUR = 5
 """In levels of 255, as a root mean square. A copy differs by under 2, even with the wrong colour matrix."""
 _SHARED_PICTURES = 5
+_MOST_COMPARED = 512
 
 
 def picture_hash(thumbnail: np.ndarray) -> bytes | None:
@@ -78,8 +79,9 @@ class Identity:
     def _distances(self, other: "Identity") -> np.ndarray:
         """Between each of its pictures and each of the other's, in bits. Other colours count as all of them."""
         bits = np.bitwise_count(self.samples["detail"][:, None] ^ other.samples["detail"]).sum(axis=2)
-        colours = np.square(self.samples["colour"][:, None] - other.samples["colour"].astype(float)).mean(axis=2)
-        return np.where(colours <= _SAME_COLOUR**2, bits, _BITS)
+        ours, theirs = (each.samples["colour"].astype(np.float32) for each in (self, other))
+        squares = np.square(ours).sum(axis=1)[:, None] + np.square(theirs).sum(axis=1) - 2 * ours @ theirs.T
+        return np.where(squares <= ours.shape[1] * _SAME_COLOUR**2, bits, _BITS)
 
     def in_step(self, other: "Identity", *, loosely: bool = False) -> bool | None:
         """Whether both show the same pictures at the same times. None if they have too few times in common to tell.
@@ -93,9 +95,18 @@ class Identity:
 
     def matches(self, other: "Identity") -> bool:
         """Whether both are of one operation: they are in step, or share several different pictures at any times."""
-        if self.in_step(other):
-            return True
+        return bool(self.in_step(other)) or self._shared(other)[0] >= _SHARED_PICTURES
+
+    def shares_pictures(self, other: "Identity") -> bool:
+        """For identities that have every frame: whether several of their pictures, or most of a few, are the same."""
+        fewer, many = sorted((self, other), key=len)
+        some = Identity(fewer.samples[:: len(fewer) // _MOST_COMPARED + 1])
+        different, in_all = some._shared(many)
+        return different >= _SHARED_PICTURES or 2 * in_all > len(some)
+
+    def _shared(self, other: "Identity") -> tuple[int, int]:
+        """How many different pictures of its own the other has too, and how many with repeats."""
         shared = Identity(self.samples[(self._distances(other) <= _SAME_PICTURE).any(axis=1)])
         # A title card or colour bars count once, however long they are shown.
         repeats = np.tril(shared._distances(shared) <= _SAME_PICTURE, -1).any(axis=1)
-        return len(shared) - int(repeats.sum()) >= _SHARED_PICTURES
+        return len(shared) - int(repeats.sum()), len(shared)

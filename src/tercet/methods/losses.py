@@ -1,8 +1,16 @@
 """Classification losses. Each takes [B, K] logits and targets from 0 to 1, and skips targets that are NaN."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
+
+from tercet import plugins
+from tercet.errors import TercetError
+from tercet.outputs.base import Loss
 
 
 def _known(per_output: Tensor, targets: Tensor) -> Tensor:
@@ -26,4 +34,28 @@ def asymmetric(logits: Tensor, targets: Tensor, positive_gamma: float = 0.0, neg
     return -_known(positive + negative, targets).mean()
 
 
-LOSSES = {"bce": summed_bce, "asymmetric": asymmetric}
+LOSSES: dict[str, Loss] = {"bce": summed_bce, "asymmetric": asymmetric}
+
+
+def masked(per_output: Callable[[Tensor, Tensor], Tensor]) -> Loss:
+    """A loss from a user's function, which gives a [B, K] value for each logit and never sees an unknown target."""
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        losses = per_output(logits, targets.nan_to_num())
+        if losses.shape != logits.shape:
+            raise TercetError(
+                f"A loss must give a value for each logit, {list(logits.shape)}; found {list(losses.shape)}."
+            )
+        return _known(losses, targets).sum(1).mean()
+
+    return loss
+
+
+def loss_named(name: str, options: dict[str, Any]) -> Loss:
+    """A built-in loss, or a user's function or class."""
+    if name in LOSSES:
+        return LOSSES[name]
+    if isinstance(found := plugins.resolve(name), type):
+        return masked(plugins.construct(name, None, **options))
+    plugins.require_fit(name, "logits", "targets", **options)
+    return masked(partial(found, **options))

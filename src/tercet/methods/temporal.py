@@ -1,15 +1,18 @@
 """Training a temporal model on a frame model's features."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
-from tercet.models.frame import Outputs
-from tercet.models.spec import DecoderSpec, TcnSpec
+from tercet import plugins
+from tercet.models.decoder import WindowModel
+from tercet.models.layout import Layout
+from tercet.models.network import Custom
+from tercet.models.spec import CustomSpec, DecoderSpec, TcnSpec
 from tercet.models.temporal import Temporal
 from tercet.runtime import Runtime
 from tercet.training.batches import Batches, SequenceBatch, Sequences, VideoBatches, WindowBatches
@@ -22,6 +25,9 @@ class _Training(Settings):
     select: Literal["last", "best"] = "best"
     part_weight: float = Field(0.1, ge=0)
     """Of the instrument, verb and target terms, against the triplets'."""
+
+    def custom(self) -> Custom:
+        return {}
 
 
 class TcnSettings(_Training, TcnSpec):
@@ -49,12 +55,44 @@ class DecoderSettings(_Training, DecoderSpec):
         return WindowBatches(data, max(self.windows) - 1, self.batch_size, seed)
 
 
-TemporalSettings = Annotated[TcnSettings | DecoderSettings, Field(discriminator="kind")]
+class CustomSettings(_Training):
+    kind: str
+    """A `WindowModel`, as module:Name."""
+    window: int = Field(16, ge=2, le=512)
+    options: dict[str, Any] = {}
+    epochs: int = Field(10, ge=1)
+    batch_size: int = Field(64, ge=1)
+    optimizer: OptimizerSettings = OptimizerSettings()
+
+    def custom(self) -> Custom:
+        plugins.require_fit(self.kind, "features", "outputs", **self.options)
+        return {self.spec().name: plugins.resolve(self.kind, WindowModel)}
+
+    def spec(self) -> CustomSpec:
+        return CustomSpec(name=self.kind.rsplit(":", 1)[1], window=self.window, options=self.options)
+
+    def batches(self, data: Sequences, seed: int) -> Batches:
+        return WindowBatches(data, self.window - 1, self.batch_size, seed)
+
+
+def _kind(settings: Any) -> Any:
+    kind = settings.get("kind") if isinstance(settings, dict) else getattr(settings, "kind", None)
+    return "custom" if plugins.is_reference(kind) else kind if kind in ("tcn", "decoder") else None
+
+
+TemporalSettings = Annotated[
+    Annotated[TcnSettings, Tag("tcn")]
+    | Annotated[DecoderSettings, Tag("decoder")]
+    | Annotated[CustomSettings, Tag("custom")],
+    Discriminator(
+        _kind, custom_error_type="kind", custom_error_message="expected a `kind`: tcn, decoder or module:Name"
+    ),
+]
 
 
 def positive_weights(targets: np.ndarray) -> np.ndarray:
     """Median-frequency balancing of a part's [frames, classes] targets. A class that never occurs gets 1."""
-    counts = targets.sum(axis=0, dtype=np.float32)
+    counts = np.asarray(np.nansum(targets, axis=0, dtype=np.float32))
     return (
         np.where(counts > 0, np.median(counts[counts > 0]) / np.maximum(counts, 1), 1) if counts.any() else counts + 1
     )
@@ -65,18 +103,20 @@ class TemporalObjective(Objective):
 
     model: Temporal
 
-    def __init__(self, model: Temporal, outputs: Outputs, targets: np.ndarray, part_weight: float, runtime: Runtime):
+    def __init__(self, model: Temporal, layout: Layout, targets: np.ndarray, part_weight: float, runtime: Runtime):
         super().__init__()
-        self.model, self.heads, self.part_weight, self.runtime = model, outputs.heads, part_weight, runtime
-        self.weights = {p: runtime.put(positive_weights(targets[:, self.heads[p]])) for p in outputs.vocabulary.parts}
+        self.model, self.heads, self.part_weight, self.runtime = model, layout.heads, part_weight, runtime
+        self.weights = {p: runtime.put(positive_weights(targets[:, self.heads[p]])) for p in layout.vocabulary.parts}
 
     def forward(self, batch: SequenceBatch) -> dict[str, Tensor]:
         put = self.runtime.put
         logits = self.model(put(batch.features), put(batch.frames), None if batch.rows is None else put(batch.rows))
         targets = put(batch.targets).expand_as(logits)
-        terms = {}
+        terms, known, targets = {}, targets.isfinite().float(), targets.nan_to_num()
         for name, rows in self.heads.items():
-            loss = len(logits) * bce(logits[..., rows], targets[..., rows], pos_weight=self.weights.get(name))
+            loss = len(logits) * bce(
+                logits[..., rows], targets[..., rows], known[..., rows], pos_weight=self.weights.get(name)
+            )
             terms[name] = loss if name == "triplet" else self.part_weight * loss
         return terms
 

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from tercet.methods import bank
-from tercet.methods.plain import Loss, Plain
+from tercet.methods.plain import FrameObjective
+from tercet.methods.tail_instances import TailInstances
 from tercet.models.frame import FrameModel
+from tercet.outputs.base import Encoded, Loss
 from tercet.runtime import Runtime
 from tercet.training.augment import augment
 from tercet.training.batches import FrameBatch
@@ -55,7 +57,7 @@ class TailBranch(nn.Module):
         return self.mix(torch.cat([*own, features[frames]], dim=1))
 
 
-class Terl(Plain):
+class Terl(FrameObjective):
     """The classification terms, plus the tail branch, instance-level contrast and prototypes: equation (1)."""
 
     uses_all_parameters = False
@@ -65,7 +67,7 @@ class Terl(Plain):
     ) -> None:
         """`shares` is each triplet's share of the training frames."""
         super().__init__(model, loss, runtime)
-        vocabulary = model.outputs.vocabulary
+        vocabulary = model.layout.vocabulary
         self.settings = settings
         self.is_tail = shares <= settings.head_share
         self.warmup_epochs = min(settings.warmup_epochs, epochs - 1)
@@ -83,7 +85,7 @@ class Terl(Plain):
             for part, ids in self.parts.items()
         }
         self.needs_keys = settings.alpha > 0 or (settings.beta > 0 and bool(self.parts))
-        self.run_keys: Callable[[Tensor], tuple[Tensor, Tensor]] = self.key_model.__call__
+        self.run_keys: Callable[[Tensor], Encoded] = self.key_model.__call__
         self._new_keys: tuple[Tensor, Tensor] | None = None
 
     def train(self, mode: bool = True) -> "Terl":
@@ -97,29 +99,31 @@ class Terl(Plain):
         compiled = torch.compile(self.key_model.forward, dynamic=False)
         size = _KEYS_AT_ONCE_ON_CPU if self.runtime.device.type == "cpu" else 16
 
-        def in_equal_batches(images: Tensor) -> tuple[Tensor, Tensor]:
+        def in_equal_batches(images: Tensor) -> Encoded:
             rows = torch.arange(len(images) + -len(images) % size, device=images.device).clamp(max=len(images) - 1)
-            features, logits = zip(*(compiled(images[chunk]) for chunk in rows.split(size)), strict=True)
-            return torch.cat(features)[: len(images)], torch.cat(logits)[: len(images)]
+            chunks = [compiled(images[chunk]) for chunk in rows.split(size)]
+            return {name: torch.cat([each[name] for each in chunks])[: len(images)] for name in ("features", "logits")}
 
         self.run_keys = in_equal_batches
 
-    def terms(self, batch: FrameBatch, features: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        terms = super().terms(batch, features, logits)
-        frames, triplets = np.nonzero(batch.labels & self.is_tail)
-        own = slice(*np.searchsorted(frames, [batch.first, batch.first + len(batch.pixels)]))
-        step_triplets = self.runtime.put(triplets)
-        if self.needs_keys and len(frames):
-            self._new_keys = self._new_keys or (features.new_zeros(len(frames), features.shape[1]), step_triplets)
-            if own.stop > own.start:
-                self._new_keys[0][own] = self.keys(batch, frames[own] - batch.first, triplets[own])
-        if own.stop > own.start:
+    def terms(self, batch: FrameBatch, encoded: Encoded) -> dict[str, Tensor]:
+        terms, features = super().terms(batch, encoded), encoded["features"]
+        instances = TailInstances.of(batch, self.is_tail)
+        step_triplets = self.runtime.put(instances.step_triplets)
+        if self.needs_keys and len(step_triplets):
+            # The bank gets the keys of the whole step. Each part of it fills in its own.
+            self._new_keys = self._new_keys or (
+                features.new_zeros(len(step_triplets), features.shape[1]),
+                step_triplets,
+            )
+            if instances.share:
+                self._new_keys[0][instances.own] = self.keys(batch, instances.frames, instances.triplets)
+        if instances.share:
             with torch.autocast(features.device.type, enabled=False):
-                embeddings = self.tail(
-                    features, logits, self.runtime.put(frames[own] - batch.first), step_triplets[own]
-                )
-                losses = self._instance_terms(embeddings, step_triplets, own, batch.seed)
-            terms |= {name: len(embeddings) / len(frames) * loss for name, loss in losses.items()}
+                frames = self.runtime.put(instances.frames)
+                embeddings = self.tail(features, encoded["logits"], frames, step_triplets[instances.own])
+                losses = self._instance_terms(embeddings, step_triplets, instances.own, batch.seed)
+            terms |= {name: instances.share * loss for name, loss in losses.items()}
         waiting = ("triplet", "tail", "prototype") if batch.epoch < self.warmup_epochs else ()
         return {name: value for name, value in terms.items() if name not in waiting}
 
@@ -144,7 +148,8 @@ class Terl(Plain):
     def keys(self, batch: FrameBatch, frames: np.ndarray, triplets: np.ndarray) -> Tensor:
         """Each instance's embedding by the key encoder, from the second view of its frame."""
         needed, rows = np.unique(frames, return_inverse=True)
-        features, logits = self.run_keys(augment(batch.pixels[needed], batch.views[1, needed], self.runtime))
+        encoded = self.run_keys(augment(batch.pixels[needed], batch.views[1].of(needed), self.runtime))
+        features, logits = encoded["features"], encoded["logits"]
         with torch.autocast(features.device.type, enabled=False):
             return normalize(self.key_tail(features, logits, self.runtime.put(rows), self.runtime.put(triplets)))
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -15,8 +15,16 @@ from torch import nn
 from tercet.errors import TercetError, listing, suggestion
 from tercet.models.spec import FrameSpec
 
+_FINE_ENOUGH = 12
+"""Cells along a map's side."""
 _DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")
 """Buffers that older files hold, and that today's backbones compute."""
+
+
+class Traits(NamedTuple):
+    batch_norm: bool
+    grids: bool
+    """Whether it gives the feature maps that an instrument head reads. Nearly all of timm's backbones do."""
 
 
 def create(name: str, **arguments: Any) -> Any:
@@ -49,7 +57,7 @@ def _describe(name: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
     return name, name.split(".")[0], found.to_dict() if found else {}, {}
 
 
-def frame_spec(backbone: str, image_size: int, phases: tuple[str, ...] = ()) -> FrameSpec:
+def frame_spec(backbone: str, image_size: int) -> FrameSpec:
     """Preprocessing comes from the weights' own configuration."""
     _, architecture, config, arguments = _describe(backbone)
     arguments = {key: value for key, value in arguments.items() if key != "num_classes"}
@@ -59,16 +67,26 @@ def frame_spec(backbone: str, image_size: int, phases: tuple[str, ...] = ()) -> 
         image_size=image_size,
         mean=config.get("mean", timm.data.IMAGENET_DEFAULT_MEAN),
         std=config.get("std", timm.data.IMAGENET_DEFAULT_STD),
-        phases=phases,
     )
 
 
 @cache
-def has_batch_norm(backbone: str) -> bool:
+def traits(backbone: str) -> Traits:
     _, architecture, _, arguments = _describe(backbone)
     with torch.random.fork_rng([]):
-        layers = timm.create_model(architecture, **arguments).modules()
-    return any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
+        model = timm.create_model(architecture, **arguments)
+    return Traits(
+        any(isinstance(each, nn.BatchNorm2d) for each in model.modules()), hasattr(model, "forward_intermediates")
+    )
+
+
+@torch.no_grad()
+def grid_shapes(backbone: Any, image_size: int) -> list[torch.Size]:
+    """The shapes of its last two feature maps or, where those are too coarse to place a box on, its last three."""
+    training, blank = backbone.training, torch.zeros(1, 3, image_size, image_size)
+    shapes = [grid.shape[1:] for grid in backbone.eval().forward_intermediates(blank)[1]]
+    backbone.train(training)
+    return shapes[-2:] if shapes[-2:][0][1] >= _FINE_ENOUGH else shapes[-3:]
 
 
 def _blocks(backbone: Any) -> list[list[str]]:

@@ -1,5 +1,7 @@
 """The temporal decoder of Smarter Self-Distillation (Yamlahi et al., MICCAI 2025), over causal windows."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -36,13 +38,28 @@ class _Layer(nn.Module):
         return x + self.dropout(self.feed_forward(x))
 
 
-class _Window(nn.Module):
+class WindowModel(nn.Module):
+    """A causal temporal model, which reads a window of frames that ends at the current one.
+
+    A subclass takes `features` and `outputs`, the two widths, and then its own options. Training, prediction, `live`
+    and export then all work with it.
+    """
+
+    def __init__(self, features: int, outputs: int) -> None:
+        super().__init__()
+
+    def forward(self, windows: Tensor, present: Tensor) -> Tensor:
+        """[B, W, features], and [B, W] whether each frame exists (it is zero if not) → [B, outputs] logits."""
+        raise NotImplementedError
+
+
+class _Window(WindowModel):
     """Positional encoding, transformer encoder and classifier, for windows of one length."""
 
     positions: Tensor
 
     def __init__(self, spec: DecoderSpec, length: int, width: int, outputs: int) -> None:
-        super().__init__()
+        super().__init__(width, outputs)
         angles = torch.arange(length)[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
         self.register_buffer("positions", torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width], False)
         self.layers = nn.ModuleList(_Layer(width, spec.heads, spec.dropout) for _ in range(spec.layers))
@@ -60,17 +77,22 @@ class _Window(nn.Module):
 
 
 class Decoder(Temporal):
-    """One transformer for each window length. Windows end at the current frame, and missing frames are masked."""
+    """Window models, whose probabilities are averaged with the frame model's."""
 
     offsets: Tensor
 
-    def __init__(self, spec: DecoderSpec, features: int, outputs: int) -> None:
+    def __init__(self, models: Sequence[WindowModel], longest: int, features: int) -> None:
         super().__init__()
+        self.windows = nn.ModuleList(models)
+        self.register_buffer("offsets", torch.arange(1 - longest, 1), persistent=False)
+        self.history = History([(-self.offsets[:-1]).tolist()], features)
+
+    @classmethod
+    def published(cls, spec: DecoderSpec, features: int, outputs: int) -> "Decoder":
+        """One transformer for each window length."""
         if features % spec.heads:
             raise TercetError(f"The decoder's {spec.heads} heads must divide the backbone's {features} features.")
-        self.windows = nn.ModuleList(_Window(spec, length, features, outputs) for length in spec.windows)
-        self.register_buffer("offsets", torch.arange(1 - max(spec.windows), 1), persistent=False)
-        self.history = History([(-self.offsets[:-1]).tolist()], features)
+        return cls([_Window(spec, length, features, outputs) for length in spec.windows], max(spec.windows), features)
 
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
         found, present = neighbours(frames, self.offsets, rows)
@@ -83,7 +105,7 @@ class Decoder(Temporal):
         return self._classify(torch.cat([past, features[None]], 1), torch.cat([present, present.new_ones(1, 1)], 1))
 
     def _classify(self, windows: Tensor, present: Tensor) -> Tensor:
-        return torch.stack([window(windows, present) for window in self.windows])
+        return torch.stack([window(windows, present).float() for window in self.windows])
 
     def probabilities(self, logits: Tensor, from_frame: Tensor) -> Tensor:
         return (logits[..., : from_frame.shape[1]].sigmoid().sum(0) + from_frame) / (len(logits) + 1)

@@ -19,6 +19,8 @@ from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
 from tercet.models.spec import MemberSpec, ModelSpec
 from tercet.models.store import prefixed, save_model, under
+from tercet.outputs.base import Learned
+from tercet.outputs.phase import Phase
 from tercet.predictions.card import Card
 from tercet.vocabulary import CHOLEC, CHOLEC_PART_ORDER, CHOLEC_PHASES
 
@@ -76,14 +78,14 @@ def _convert(path: Path) -> FrameModel:
     outputs = len(head["bias"])
     if backbone is None or outputs not in (100, 131, 138):
         raise TercetError(f"{path}: expected a Swin with 100, 131 or 138 outputs, under keys that begin 'model.'.")
-    spec = frame_spec(backbone, 224, CHOLEC_PHASES if outputs == 138 else ())
-    model = FrameModel(spec.model_copy(update={"antialias": False}), CHOLEC)
+    own = {"antialias": False, "outputs": {"phase": CHOLEC_PHASES} if outputs == 138 else {}}
+    model = FrameModel(frame_spec(backbone, 224).model_copy(update=own), CHOLEC)
     try:
         model.backbone.load_state_dict(checkpoint_filter_fn(weights, model.backbone))
     except RuntimeError:
         raise TercetError(f"{path}: its weights do not fit {backbone}.") from None
     # A file with triplet rows alone leaves the part heads at zero; predictions do not read them.
-    rows = [min(_ROWS.index(row), outputs) for row in model.outputs.rows]
+    rows = [min(_ROWS.index(row), outputs) for row in model.layout.rows]
     model.head.load_state_dict({k: torch.cat([v, torch.zeros_like(v[:1])])[rows] for k, v in head.items()})
     return model
 
@@ -116,6 +118,8 @@ def import_sd_swin(files: PathLike | Sequence[PathLike], out: PathLike, *, fold:
     note = "Its authors chose this checkpoint on the fold's test videos, so its score on those is too high."
     recipe = {"name": "sd-swin (imported)", "folds": folds}
     card = Card(vocabulary=CHOLEC, fps=1, trained_on=sorted(trained_on), recipe=recipe, caveat=note)
+    if any(member.frame.outputs for member in members):
+        card.outputs = {"phase": Learned(classes=CHOLEC_PHASES, parameters=Phase().fit([], CHOLEC_PHASES))}
     with whole_folder(Path(out)) as folder:
         save_model(folder, ModelSpec(card=card, members=members, average="logits"), weights)
     return Path(out)

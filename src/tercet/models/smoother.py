@@ -20,6 +20,7 @@ class Smoother(Temporal):
     """
 
     weights: Tensor
+    reads = "triplet"
 
     def __init__(self, spec: SmoothingSpec, fps: float, triplets: int) -> None:
         super().__init__()

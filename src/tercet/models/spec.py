@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tercet.predictions.card import Card
 from tercet.records import Record
@@ -17,9 +17,18 @@ class FrameSpec(Record):
     """False for weights that were trained on OpenCV's plain bilinear resize."""
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    phases: tuple[str, ...] = ()
+    outputs: dict[str, tuple[str, ...]] = {}
+    """The classes of each output beside the triplets and their parts."""
     residual: float | None = None
     """If set, a triplet's logit is that of the product of its parts' probabilities, plus this × its own row's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_2(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "phases" in values:
+            values = dict(values)
+            values["outputs"] = {"phase": phases} if (phases := values.pop("phases")) else {}
+        return values
 
     @property
     def resizing(self) -> tuple[int, bool]:
@@ -48,6 +57,20 @@ class DecoderSpec(Record):
         return True
 
 
+class CustomSpec(Record):
+    """A user's own `WindowModel`."""
+
+    kind: Literal["custom"] = "custom"
+    name: str
+    """The class's bare name, for messages. Nothing is imported by it."""
+    window: int
+    options: dict[str, Any] = {}
+
+    @property
+    def causal(self) -> bool:
+        return True
+
+
 class SmoothingSpec(Record):
     seconds: float = Field(8.0, gt=0, le=60)
     """An earlier frame's weight falls by e in this time."""
@@ -55,7 +78,7 @@ class SmoothingSpec(Record):
     """The most that a logit can move."""
 
 
-TemporalSpec = Annotated[TcnSpec | DecoderSpec, Field(discriminator="kind")]
+TemporalSpec = Annotated[TcnSpec | DecoderSpec | CustomSpec, Field(discriminator="kind")]
 
 
 class MemberSpec(Record):

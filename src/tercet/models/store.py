@@ -1,9 +1,9 @@
 """The model folder: `model.json` and `weights.safetensors`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -11,16 +11,17 @@ from torch import Tensor
 
 from tercet.errors import TercetError
 from tercet.files import PathLike, atomic, children, digest, read_json, write_json
-from tercet.folders import held, require_empty, whole_folder
+from tercet.folders import held
+from tercet.models.frame import FrameModel
 from tercet.models.lookout import Lookout
-from tercet.models.network import Network
-from tercet.models.spec import MemberSpec, ModelSpec
-from tercet.predictions.card import Card
+from tercet.models.network import Custom, Network
+from tercet.models.spec import ModelSpec
 from tercet.records import read_record
 
 SPEC = "model.json"
 WEIGHTS = "weights.safetensors"
 LOOKOUT = "lookout."
+M = TypeVar("M", bound=torch.nn.Module)
 
 
 def _serialise(weights: Mapping[str, Tensor]) -> bytes:
@@ -98,64 +99,36 @@ def read_spec(model: PathLike) -> ModelSpec:
     return read_record(model_folder(model) / SPEC, ModelSpec)
 
 
-def load_parts(model: PathLike) -> tuple[Network, Lookout | None]:
-    folder, spec = model_folder(model), read_spec(model)
-    weights = safetensors.torch.load(checked_weights(folder))
-    with torch.random.fork_rng([]):
-        network, lookout = Network(spec), Lookout(spec.lookout) if spec.lookout else None
-    try:
-        network.members.load_state_dict(under("members.", weights))
-        if lookout:
-            lookout.load_state_dict(under(LOOKOUT, weights))
-    except RuntimeError:
-        raise TercetError(f"{folder}: its weights do not fit its {SPEC}. Copy the whole folder again.") from None
-    return network.eval().requires_grad_(False), lookout
+class Stored:
+    """A model's folder, read and checked once."""
 
+    def __init__(self, model: PathLike) -> None:
+        self.folder, self.spec = model_folder(model), read_spec(model)
+        self.weights = safetensors.torch.load(checked_weights(self.folder))
 
-def load_network(model: PathLike) -> Network:
-    return load_parts(model)[0]
+    def _filled(self, make: Callable[[], M], prefix: str) -> M:
+        with torch.random.fork_rng([]):
+            module = make()
+        own = {name: each for name, each in under(prefix, self.weights).items() if not name.startswith(LOOKOUT)}
+        try:
+            module.load_state_dict(own)
+        except RuntimeError:
+            raise TercetError(f"{self.folder}: its weights do not fit its {SPEC}, or the class given for it.") from None
+        return module.eval().requires_grad_(False)
 
+    def network(self, custom: Custom | None = None) -> Network:
+        names = [each.temporal.name for each in self.spec.members if each.temporal and each.temporal.kind == "custom"]
+        if names := [name for name in names if name not in (custom or {})]:
+            raise TercetError(
+                f"{self.folder}: has its maker's own temporal model, {names[0]}, and a model never imports code by "
+                f"itself. Name that code: --temporal MODULE:{names[0]}."
+            )
+        return self._filled(lambda: Network(self.spec, custom), "")
 
-def _layout(card: Card) -> object:
-    """What decides the rows of a model's head, and its rate."""
-    vocabulary = card.vocabulary
-    return card.fps, vocabulary.keys, [vocabulary.part(part).of_triplet.tolist() for part in vocabulary.parts]
+    def first_frame_model(self) -> FrameModel:
+        spec = self.spec
+        return self._filled(lambda: FrameModel(spec.members[0].frame, spec.card.vocabulary), "members.0.frame.")
 
-
-def ensemble(models: Sequence[PathLike], out: PathLike) -> Path:
-    """Save a model that averages the probabilities of finished models. Each of them has an equal say."""
-    require_empty(Path(out))
-    specs = [read_spec(model) for model in models]
-    if len(specs) < 2:
-        raise TercetError("An ensemble takes two or more models.")
-    members: list[MemberSpec] = []
-    weights: dict[str, torch.Tensor] = {}
-    lookout = None
-    for model, spec in zip(models, specs, strict=True):
-        if _layout(spec.card) != _layout(specs[0].card):
-            raise TercetError(f"{model}: has other classes or another frame rate than {models[0]}.")
-        if spec.average == "logits" and len(spec.members) > 1:
-            raise TercetError(f"{model}: averages its members' logits, so it cannot join an average of probabilities.")
-        stored, total = safetensors.torch.load(checked_weights(model)), sum(member.weight for member in spec.members)
-        if spec.lookout and not lookout:
-            lookout, weights = spec.lookout, weights | prefixed(LOOKOUT, under(LOOKOUT, stored))
-        for number, member in enumerate(spec.members):
-            copies = {name: tensor.clone() for name, tensor in under(f"members.{number}.", stored).items()}
-            weights |= prefixed(f"members.{len(members)}.", copies)
-            members.append(member.model_copy(update={"weight": member.weight / total}))
-    cards = [spec.card for spec in specs]
-    alike = len({(card.training_frames, tuple(card.class_frames or ())) for card in cards}) == 1
-    card = Card(
-        vocabulary=cards[0].vocabulary,
-        fps=cards[0].fps,
-        causal=all(card.causal for card in cards),
-        trained_on=sorted({each for card in cards for each in card.trained_on}),
-        selected_on=sorted({each for card in cards for each in card.selected_on}),
-        training_frames=cards[0].training_frames if alike else None,
-        class_frames=cards[0].class_frames if alike else None,
-        caveat=next((card.caveat for card in cards if card.caveat), None),
-        recipe={"name": "ensemble", "of": [card.recipe for card in cards]},
-    )
-    with whole_folder(Path(out)) as folder:
-        save_model(folder, ModelSpec(card=card, members=members, lookout=lookout), weights)
-    return Path(out)
+    def lookout(self) -> Lookout | None:
+        architecture = self.spec.lookout
+        return self._filled(lambda: Lookout(architecture), LOOKOUT) if architecture else None

@@ -21,6 +21,10 @@ class State(NamedTuple):
     stamps: Tensor
     """[slots] the id, plus one, of the frame in each slot."""
 
+    @classmethod
+    def empty(cls, shape: tuple[int, int], device: torch.device) -> "State":
+        return cls(torch.zeros(shape, device=device), torch.zeros(shape[0], dtype=torch.long, device=device))
+
 
 class History(nn.Module):
     """Ring buffers, laid end to end. Each keeps one vector a frame, and gives back those at fixed lags."""
@@ -38,10 +42,7 @@ class History(nn.Module):
         self.register_buffer("starts", sizes.cumsum(0) - sizes, persistent=False)
 
     def empty(self) -> State:
-        device = self.lags.device
-        return State(
-            torch.zeros(self.shape, device=device), torch.zeros(self.shape[0], dtype=torch.long, device=device)
-        )
+        return State.empty(self.shape, self.lags.device)
 
     def read(self, state: State, frame: Tensor) -> tuple[Tensor, Tensor]:
         """[rings, lags, width] vectors, zero for a frame that never came, and [rings, lags] whether it did."""
@@ -60,6 +61,8 @@ class Temporal(nn.Module):
     """Reads one video's frame features, and gives several sets of logits for each frame."""
 
     history: History
+    reads = "features"
+    """Which of the frame model's tensors it is given."""
 
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
         """[T, D] features and their [T] rising frame ids → [sets, rows, outputs] logits."""

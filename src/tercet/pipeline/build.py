@@ -10,11 +10,14 @@ from tercet.data.dataset import class_counts
 from tercet.models.lookout import Lookout, new_lookout
 from tercet.models.network import average
 from tercet.models.spec import FrameSpec, MemberSpec, ModelSpec
-from tercet.models.store import LOOKOUT, WEIGHTS, load_parts, prefixed, read_spec, read_weights, save_model
+from tercet.models.store import LOOKOUT, WEIGHTS, Stored, prefixed, read_spec, read_weights, save_model
+from tercet.outputs.base import Learned
+from tercet.outputs.registry import output_named
 from tercet.pipeline.feature_stages import FeatureStage, HeadStage, TemporalStage
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
 from tercet.pipeline.inputs import Inputs
-from tercet.pipeline.recipe import MemberSettings, Recipe
+from tercet.pipeline.members import MemberSettings
+from tercet.pipeline.recipe import Recipe
 from tercet.pipeline.stage import StageResult, Stages
 from tercet.pipeline.teachers import Search, teach
 from tercet.pipeline.validation import Validation
@@ -74,7 +77,7 @@ class Trained:
 
 def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit: bool) -> Trained:
     """With `refit`, the validation videos only make the choices, and the final model trains on them too."""
-    members = recipe.distinct_members(has_phases=bool(inputs.phases))
+    members = recipe.distinct_members(has_phases=any(dataset.phases for dataset in inputs.datasets))
     labels = [f"member {number + 1}: " if len(members) > 1 else "" for number in range(len(members))]
     refit = refit and bool(inputs.validation)
     prefixes = [f"{prefix}{'selection: ' if refit else ''}{label}" for label in labels]
@@ -97,12 +100,15 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
     if settings.distill:
         stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
 
-    def features(model: StageResult) -> Path:
-        return stages.get(FeatureStage(f"{prefix}features", model, inputs, settings.device, settings.precision)).folder
+    def features(model: StageResult, *, for_head: bool = False) -> Path:
+        runs_on = settings.device, settings.precision
+        return stages.get(FeatureStage(f"{prefix}features", model, inputs, *runs_on, for_head)).folder
 
     frame, temporal = stages.get(stage), None
     if settings.head_prior:
-        frame = stages.get(HeadStage(f"{prefix}head", frame, features(frame), inputs, settings.head_prior))
+        frame = stages.get(
+            HeadStage(f"{prefix}head", frame, features(frame, for_head=True), inputs, settings.head_prior)
+        )
     if settings.temporal:
         temporal = stages.get(
             TemporalStage(
@@ -131,7 +137,7 @@ def _lookout(recipe: Recipe) -> Lookout | None:
     """A parent model's, or a new one if the recipe downloads weights at all."""
     members = recipe.each_member()
     for parent in (member.init for member in members if member.init and read_spec(member.init).lookout):
-        return load_parts(parent)[1]
+        return Stored(parent).lookout()
     return new_lookout() if any(each.weights == "pretrained" and not each.init for each in members) else None
 
 
@@ -145,14 +151,22 @@ def save(trained: Trained, folder: Path) -> None:
             if done:
                 stored = {key: tensor.clone() for key, tensor in read_weights(done.folder / WEIGHTS).items()}
                 weights |= prefixed(f"members.{number}.{name}.", stored)
+    outputs = {name: classes for member in members for name, classes in member.frame.outputs.items()}
+    marks = [mark for card in inherited for mark in card.trained_on]
+    for dataset in inputs.datasets:
+        marks = card_marks(dataset.videos, dataset.fps, marks)
     card = Card(
         vocabulary=inputs.vocabulary,
         fps=inputs.fps,
         causal=all(member.temporal is None or member.temporal.causal for member in members),
-        trained_on=card_marks(inputs.train, inputs.fps, (mark for card in inherited for mark in card.trained_on)),
+        trained_on=marks,
         selected_on=card_marks(inputs.validation, inputs.fps, (m for card in inherited for m in card.selected_on)),
         training_frames=sum(len(video.frames) for video in inputs.train),
         class_frames=class_counts(inputs.train).tolist(),
+        outputs={
+            name: Learned(classes=classes, parameters=output_named(name).fit(inputs.datasets, classes))
+            for name, classes in outputs.items()
+        },
         caveat=next((card.caveat for card in inherited if card.caveat), None),
         recipe=recipe.public(),
         choices=[built.choices.model_dump(exclude_defaults=True) for built in trained.members],
@@ -160,9 +174,10 @@ def save(trained: Trained, folder: Path) -> None:
     spec = ModelSpec(card=card, members=members, average=recipe.average)
     if lookout := _lookout(recipe):
         spec.lookout, weights = lookout.architecture, weights | prefixed(LOOKOUT, lookout.state_dict())
-    if videos := trained.validated_on.validation:
+    if trained.validated_on.validation:
         votes = [built.validation_scores(trained.validated_on) for built in trained.validated]
         smallest = min(member.frame.image_size for member in members)
-        scores = Validation(trained.validated_on, smallest).final(average(spec, votes).numpy())
-        spec.card.thresholds = fit_thresholds(np.concatenate([video.labels for video in videos]), scores)
+        validation = Validation(trained.validated_on, smallest)
+        labels, scores = validation.labelled(validation.final(average(spec, votes).numpy()))
+        spec.card.thresholds = fit_thresholds(np.concatenate(labels), np.concatenate(scores))
     save_model(folder, spec, weights)

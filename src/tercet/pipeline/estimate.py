@@ -25,7 +25,7 @@ def training_seconds(stages: Sequence[FrameStage]) -> float | None:
         except torch.OutOfMemoryError:
             return None
         train, validation = (sum(len(video.frames) for video in each) for each in (inputs.train, inputs.validation))
-        learned = train * settings.epoch_share
+        learned = stage.mixture().steps * settings.batch_size
         only_scored = validation + train * stage.teaches + learned * bool(settings.terl)
         total += stage.epochs * (learned * (forward + backward) + only_scored * forward)
     return total
@@ -45,7 +45,8 @@ def _pace(spec: str, freeze: float, runtime: Runtime) -> tuple[float, float]:
         for _ in range(2):  # The first pass only warms up.
             started = time.perf_counter()
             with runtime.autocast():
-                loss = model(images)[1].sum()
+                loss = sum(each.sum() for each in model(images).values())
+            assert isinstance(loss, torch.Tensor)
             loss.item()  # Waits for the device.
             halfway = time.perf_counter()
             loss.backward()

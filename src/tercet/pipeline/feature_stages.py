@@ -1,5 +1,6 @@
 """The stages after a frame model: its features, and a new head or a temporal model on them."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,21 @@ import numpy as np
 import torch
 from scipy.special import expit
 
+from tercet import plugins
 from tercet.console import progress
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
 from tercet.methods.head_prior import refit_head
-from tercet.methods.plain import hard_targets, start_at_prior
+from tercet.methods.plain import start_at_prior
 from tercet.methods.temporal import TemporalObjective, TemporalSettings
-from tercet.models.frame import FrameModel, Outputs
+from tercet.models.frame import FrameModel
+from tercet.models.layout import Layout
 from tercet.models.network import new_temporal
 from tercet.models.spec import FrameSpec
 from tercet.models.store import WEIGHTS, read_weights, write_weights
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, save_array, training_result
 from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.overrides import with_code
 from tercet.pipeline.stage import Result, Stage, StageResult
 from tercet.pipeline.validation import Validation
 from tercet.runtime import Runtime
@@ -29,7 +33,10 @@ from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Schedule, Trainer
 
 FEATURES = "features.npy"
+LOCAL = "local.npy"
 SCORES = "scores.npy"
+_MORE_FOR_HEAD = 4000
+"""Frames of each further dataset, at most."""
 
 
 def _trained(stage: StageResult, inputs: Inputs) -> FrameModel:
@@ -39,16 +46,40 @@ def _trained(stage: StageResult, inputs: Inputs) -> FrameModel:
     return model
 
 
-def write_features(folder: Path, label: str, model: FrameModel, inputs: Inputs, runtime: Runtime) -> None:
-    """Save the pooled features and triplet probabilities of the training frames, then the validation frames."""
+def head_rows(inputs: Inputs) -> np.ndarray:
+    """The training rows that a head is fitted again on: all DATA's, and some of each further dataset's."""
+    sizes, starts = inputs.sizes, np.cumsum(inputs.sizes)
+    more = [
+        start + np.arange(0, size, size // _MORE_FOR_HEAD + 1) for start, size in zip(starts, sizes[1:], strict=False)
+    ]
+    return np.concatenate([np.arange(sizes[0]), *more])
+
+
+def write_features(
+    folder: Path, label: str, model: FrameModel, inputs: Inputs, runtime: Runtime, *, local: bool = False
+) -> None:
+    """Save the pooled features and triplet probabilities of the `head_rows`, then of the validation frames.
+
+    `local` adds the features under any instrument maps.
+    """
     runtime.place(model)
-    frames = inputs.frames(inputs.train + inputs.validation, model.spec.image_size)
-    with atomic(folder / FEATURES) as partial, progress(label, len(frames)) as advance:
-        features = np.lib.format.open_memmap(partial, "w+", np.float32, (len(frames), model.width))
-        logits = encode_cached(model, frames, runtime, features=features, advance=advance)
-        features.flush()
-        del features
-    save_array(folder / SCORES, expit(logits[:, : len(inputs.vocabulary)]))
+    frames = inputs.frames([*inputs.pictured, *inputs.validation], model.spec.image_size)
+    rows = np.append(head_rows(inputs), np.arange(sum(inputs.sizes), len(frames)))
+    shapes: dict[str, tuple[str, tuple[int, ...]]] = {"features": (FEATURES, (model.width,))}
+    if local and model.locator:
+        shapes["local"] = LOCAL, (model.locator.instruments, model.locator.width)
+    with ExitStack() as stack:
+        arrays = {
+            name: np.lib.format.open_memmap(
+                stack.enter_context(atomic(folder / file)), "w+", np.float32, (len(rows), *shape)
+            )
+            for name, (file, shape) in shapes.items()
+        }
+        advance = stack.enter_context(progress(label, len(rows)))
+        logits = encode_cached(model, frames, runtime, rows=rows, keep=arrays, advance=advance)
+        while arrays:
+            arrays.popitem()[1].flush()
+    save_array(folder / SCORES, expit(logits[rows, : len(inputs.vocabulary)]))
 
 
 @dataclass(frozen=True)
@@ -59,13 +90,15 @@ class FeatureStage(Stage):
     inputs: Inputs
     device: str
     precision: str
+    for_head: bool = False
 
     def settings(self) -> dict[str, Any]:
-        return {"frame_model": self.frame_model.folder.name}
+        return {"frame_model": self.frame_model.folder.name, "for_head": self.for_head}
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         runtime = Runtime.choose(self.device, self.precision, self.inputs.compile)
-        write_features(folder, self.label, _trained(self.frame_model, self.inputs), self.inputs, runtime)
+        inputs = self.inputs if self.for_head else self.inputs.without_more()
+        write_features(folder, self.label, _trained(self.frame_model, inputs), inputs, runtime, local=self.for_head)
         return {}
 
 
@@ -91,12 +124,15 @@ class HeadStage(Stage):
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         model, features = _trained(self.frame_model, self.inputs), np.load(self.features / FEATURES, mmap_mode="r")
-        targets = hard_targets(self.inputs.train, model.outputs)
-        refit_head(model, features[: len(targets)], targets, self.spread)
+        local = np.load(self.features / LOCAL, mmap_mode="r") if model.locator else features[:, :0]
+        targets = model.layout.joined(self.inputs.targets(model.layout))[head_rows(self.inputs)]
+        refit_head(model, features[: len(targets)], targets, self.spread, local[: len(targets)])
         write_weights(folder / WEIGHTS, model.state_dict())
         if self.inputs.validation:
-            logits = model.classify(torch.tensor(features[len(targets) :])).detach().numpy()
-            save_array(folder / VALIDATION_SCORES, expit(logits[:, model.outputs.heads["triplet"]]))
+            logits = (
+                model.classify(*(torch.tensor(each[len(targets) :]) for each in (features, local))).detach().numpy()
+            )
+            save_array(folder / VALIDATION_SCORES, expit(logits[:, model.layout.heads["triplet"]]))
         return {key: self.frame_model.result[key] for key in ("epoch", "spec")}
 
 
@@ -114,11 +150,12 @@ class TemporalStage(Stage):
     until: int | None = None
 
     def detail(self) -> str:
-        return f"{self.temporal.kind}, {self.until or self.temporal.epochs} epochs on features"
+        return f"{self.temporal.kind.rsplit(':')[-1]}, {self.until or self.temporal.epochs} epochs on features"
 
     def settings(self) -> dict[str, Any]:
+        given = self.temporal.model_dump(mode="json", exclude_defaults=True) | {"kind": self.temporal.kind}
         return {
-            "temporal": self.temporal.model_dump(mode="json", exclude_defaults=True) | {"kind": self.temporal.kind},
+            "temporal": with_code(given, plugins.code_id),
             "features": self.features.name,
             "seed": self.seed,
             "until": self.until or self.temporal.epochs,
@@ -128,17 +165,17 @@ class TemporalStage(Stage):
         return {"epoch": self.until or self.temporal.epochs}
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
-        settings, inputs, outputs = self.temporal, self.inputs, Outputs(self.inputs.vocabulary)
+        settings, inputs, layout = self.temporal, self.inputs.without_more(), Layout(self.inputs.vocabulary)
         features, from_frame = np.load(self.features / FEATURES, mmap_mode="r"), np.load(self.features / SCORES)
         runtime = Runtime.choose(self.device, self.precision)
-        targets = hard_targets(inputs.train, outputs)
+        targets = layout.joined(inputs.targets(layout))
         with runtime.repeatable():
             torch.manual_seed(self.seed)
-            model = new_temporal(settings.spec(), features.shape[1], inputs.vocabulary)
+            model = new_temporal(settings.spec(), features.shape[1], inputs.vocabulary, settings.custom())
             for name, layer in model.named_modules():
-                if name.endswith("head"):
+                if name.endswith("head") and isinstance(layer, torch.nn.Linear) and layer.out_features == len(layout):
                     start_at_prior(layer, targets)
-        objective = TemporalObjective(model, outputs, targets, settings.part_weight, runtime)
+        objective = TemporalObjective(model, layout, targets, settings.part_weight, runtime)
         batches = settings.batches(Sequences(features, targets, [video.frames for video in inputs.train]), self.seed)
         starts = np.cumsum([len(targets)] + [len(video.frames) for video in inputs.validation])
 

@@ -1,6 +1,5 @@
 """The stage that trains a frame model: a plain one, a teacher or a student."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,27 +8,31 @@ import numpy as np
 import torch
 from scipy.special import expit
 
+from tercet import plugins
 from tercet.console import say
-from tercet.errors import TercetError
+from tercet.errors import TercetError, counted
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
 from tercet.methods.distillation import mean_soft_labels, read_soft_labels, soft_label_file, write_soft_labels
-from tercet.methods.losses import LOSSES
-from tercet.methods.plain import Plain, hard_targets, start_at_prior
+from tercet.methods.losses import loss_named
+from tercet.methods.plain import FrameObjective
 from tercet.methods.terl import Terl
-from tercet.models.backbone import frame_spec, freeze_first, new_backbone
 from tercet.models.frame import FrameModel
+from tercet.models.layout import Layout
 from tercet.models.spec import FrameSpec, SmoothingSpec
-from tercet.models.store import WEIGHTS, load_network, read_spec, write_weights
+from tercet.models.store import WEIGHTS, write_weights
 from tercet.pipeline.inputs import Inputs
-from tercet.pipeline.recipe import FrameSettings
-from tercet.pipeline.stage import Result, Stage
+from tercet.pipeline.members import FrameSettings
+from tercet.pipeline.overrides import with_code
+from tercet.pipeline.stage import Result, Stage, read_stage
+from tercet.pipeline.start import further_outputs, new_model, planned_spec, start_id
 from tercet.pipeline.validation import Validation
 from tercet.runtime import Runtime
-from tercet.training.batches import FrameBatches
+from tercet.training.batches import FrameBatches, Mixture
 from tercet.training.distributed import SINGLE_PROCESS, World
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Fitted, Schedule, Trainer
+from tercet.training.sampler import Sampler
 
 VALIDATION_SCORES = "validation.npy"
 
@@ -72,13 +75,16 @@ class FrameStage(Stage):
         return Runtime.choose(self.frame.device, self.frame.precision, self.inputs.compile)
 
     def detail(self) -> str:
-        return f"{self.frame.backbone} at {self.frame.image_size} px, {self.epochs} epochs"
+        further = " and ".join(further_outputs(self.frame, self.inputs))
+        size = f"{self.frame.backbone} at {self.frame.image_size} px, {counted(self.epochs, 'epoch')}"
+        return f"{size}, also learning {further}" if further else size
 
     def settings(self) -> dict[str, Any]:
-        anywhere = self.frame.model_copy(update={"device": self.frame.device.split(":")[0]})
+        outputs = tuple(further_outputs(self.frame, self.inputs))
+        anywhere = self.frame.model_copy(update={"device": self.frame.device.split(":")[0], "outputs": outputs})
         smoothing = self.smoothing if self.inputs.validation else None
         return {
-            "frame": anywhere.model_dump(mode="json", exclude_defaults=True),
+            "frame": with_code(anywhere.model_dump(mode="json", exclude_defaults=True), plugins.code_id),
             "smoothing": smoothing and smoothing.model_dump(exclude_defaults=True),
             "videos": self.inputs.names(),
             "until": self.epochs,
@@ -91,76 +97,62 @@ class FrameStage(Stage):
         return ["frame", "terl"] if self.frame.terl else ["frame"]
 
     def content(self) -> object:
-        start = read_spec(self.frame.init).card.id if self.frame.init else self.frame.weights
-        if start == self.frame.weights and start not in ("pretrained", "none"):
-            with Path(start).open("rb") as file:
-                start = hashlib.file_digest(file, "sha256").hexdigest()
-        return self.inputs.content(self.frame.image_size), start
+        return self.inputs.content(self.frame.image_size), start_id(self.frame)
 
     def guess(self) -> Result:
         return {"epoch": self.epochs, VALIDATION_AP: None, "history": []}
 
     def spec(self) -> FrameSpec:
-        """What the trained model will be. Refuses settings that cannot work, before any work is done."""
-        settings = self.frame
-        head = {"phases": self.inputs.phases if settings.phase else (), "residual": settings.residual}
-        if settings.init is None:
-            if settings.weights not in ("pretrained", "none") and not Path(settings.weights).is_file():
-                raise TercetError(f"weights: expected 'pretrained', 'none' or a file; there is no {settings.weights}.")
-            return frame_spec(settings.backbone, settings.image_size).model_copy(update=head)
-        members = read_spec(settings.init).members
-        parent = members[0].frame
-        if len(members) > 1:
-            raise TercetError(f"{settings.init}: is an ensemble. Fine-tune a model that has a single backbone.")
-        if (parent.backbone, parent.image_size) != (settings.backbone.split(".")[0], settings.image_size):
-            raise TercetError(
-                f"{settings.init}: is a {parent.backbone} at {parent.image_size} px, and a fine-tuned model stays so. "
-                "Leave backbone and image_size unset."
-            )
-        return parent.model_copy(update=head | {"antialias": True})  # As the frames that it now trains on are.
+        return planned_spec(self.frame, self.inputs)
+
+    def mixture(self, world_size: int = 1) -> Mixture:
+        settings, (own, *more) = self.frame, self.inputs.sizes
+        if world_size > min(settings.batch_size, own):
+            raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {world_size} devices.")
+        if more and len(settings.mix) not in (1, len(more)):
+            raise TercetError(f"mix: has {len(settings.mix)} shares, for {counted(len(more), 'further dataset')}.")
+        shares = settings.mix if len(settings.mix) > 1 else [settings.mix[0] / (sum(map(bool, more)) or 1)] * len(more)
+        used = [share * bool(size) for share, size in zip(shares, more, strict=False)]
+        return Mixture([own, *more], used, settings.batch_size, settings.epoch_share)
 
     def trainer(self, folder: Path, world: World = SINGLE_PROCESS) -> Trainer:
-        settings, runtime, videos = self.frame, self.runtime, self.inputs.train
-        labels = np.concatenate([video.labels for video in videos])
-        if world.size > min(settings.batch_size, len(labels)):
-            raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {world.size} devices.")
+        settings, runtime, mixture = self.frame, self.runtime, self.mixture(world.size)
         with runtime.repeatable():
-            model, targets = self.new_model()
-            objective = Plain(model, LOSSES[settings.loss], runtime)
-            if settings.terl:
-                objective = Terl(model, objective.loss, runtime, settings.terl, labels.mean(axis=0), settings.epochs)
+            model, targets = new_model(settings, self.inputs)
+            labels = targets["triplet"] == 1
+            own = labels[: mixture.sizes[0]]
+            objective = self._objective(model, own)
+        self._soften(targets, model.layout)
         # The whole schedule decides, so that a resumed run computes as the first did.
-        if runtime.should_compile(len(labels) * settings.epoch_share * settings.epochs, settings.image_size):
+        if runtime.should_compile(mixture.steps * settings.batch_size * settings.epochs, settings.image_size):
             objective.use_compiler()
-        frames = self.inputs.frames(videos, settings.image_size)
-        batches = FrameBatches(
-            frames, targets, labels, settings.augment, settings.batch_size, settings.epoch_share, settings.seed, world
-        )
+        sampler = Sampler(own)
+        if settings.sampler:
+            sampler = plugins.construct(settings.sampler, Sampler, own, **settings.sampler_options)
+        frames = self.inputs.frames(self.inputs.pictured, settings.image_size)
+        batches = FrameBatches(frames, targets, labels, mixture, sampler, settings.augment, settings.seed, world)
         keep_best = settings.select == "best" and not self.teaches
         schedule = Schedule(
             settings.optimizer, settings.epochs, settings.seed, self.until, keep_best, self.inputs.accumulate
         )
         return Trainer(objective, batches, schedule, runtime, folder, world)
 
-    def new_model(self) -> tuple[FrameModel, np.ndarray]:
-        """The model as training starts, and its targets."""
-        settings, spec = self.frame, self.spec()
-        torch.manual_seed(settings.seed)
-        name, weights = (spec.backbone, "none") if settings.init else (settings.backbone, settings.weights)
-        model = FrameModel(spec, self.inputs.vocabulary, new_backbone(name, spec, weights, settings.drop_path))
-        targets = hard_targets(self.inputs.train, model.outputs)
-        start_at_prior(model.head, targets)
-        if spec.residual is not None:
-            for parameter in model.head.parameters():
-                parameter.data[model.outputs.heads["triplet"]] = 0
-        freeze_first(model.backbone, settings.freeze)
-        if settings.init:
-            model.inherit(load_network(settings.init).each()[0].frame)
+    def _objective(self, model: FrameModel, labels: np.ndarray) -> FrameObjective:
+        settings = self.frame
+        given = model, loss_named(settings.loss, settings.loss_options), self.runtime
+        if settings.objective:
+            return plugins.construct(settings.objective, FrameObjective, *given, **settings.objective_options)
+        if settings.terl:
+            return Terl(*given, settings.terl, labels.mean(axis=0), settings.epochs)
+        return FrameObjective(*given)
+
+    def _soften(self, targets: dict[str, np.ndarray], layout: Layout) -> None:
+        """Give DATA's frames the teachers' labels, for each output that they have rows for. The rest stay hard."""
         if self.teachers:
             soft = mean_soft_labels(self.teachers, self.teacher_epochs, self.inputs.train)
-            # Where only the student has a phase head, that head keeps its hard labels.
-            targets = np.concatenate([soft[:, : targets.shape[1]], targets[:, soft.shape[1] :]], axis=1)
-        return model, targets
+            theirs = Layout(self.inputs.vocabulary, FrameSpec(**read_stage(self.teachers[0])["result"]["spec"]).outputs)
+            for name in layout.heads.keys() & theirs.heads.keys():
+                targets[name] = np.vstack([soft[:, theirs.heads[name]], targets[name][len(soft) :]])
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         trainer, inputs = self.trainer(folder, world), self.inputs

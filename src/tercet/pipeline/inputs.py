@@ -1,11 +1,15 @@
 """The videos that a stage may read. Test videos are never among them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
 
 from tercet.data.cache import CachedVideo, Frames, cache_frames
-from tercet.data.dataset import Video
+from tercet.data.dataset import Dataset, Video
 from tercet.files import digest
+from tercet.models.layout import Layout
 from tercet.vocabulary import Vocabulary
 
 
@@ -16,6 +20,8 @@ class Inputs:
     phases: tuple[str, ...]
     train: tuple[Video, ...] = ()
     validation: tuple[Video, ...] = ()
+    more: tuple[Dataset, ...] = ()
+    """Further datasets to train on, each with its own classes and rate."""
     compile: bool | None = None
     accumulate: int = 1
     decoded: dict[tuple[Video, int], CachedVideo] = field(default_factory=dict)
@@ -25,17 +31,46 @@ class Inputs:
         """Another process may be on another machine, with a cache of its own."""
         return vars(self) | {"decoded": {}}
 
+    @property
+    def datasets(self) -> list[Dataset]:
+        """All that is trained on, DATA first."""
+        return [Dataset(Path(), "", self.vocabulary, self.fps, list(self.train), self.phases), *self.more]
+
+    @property
+    def pictured(self) -> list[Video]:
+        """Their videos that have pictures, in the order of the training rows."""
+        return [video for dataset in self.datasets for video in dataset.videos if video.source]
+
+    @property
+    def sizes(self) -> list[int]:
+        """Each dataset's training rows."""
+        return [sum(len(video.frames) for video in dataset.videos if video.source) for dataset in self.datasets]
+
+    def without_more(self) -> "Inputs":
+        return replace(self, more=())
+
+    def targets(self, layout: Layout) -> dict[str, np.ndarray]:
+        """Each output's hard targets for the training rows."""
+        videos = [(dataset, video) for dataset in self.datasets for video in dataset.videos if video.source]
+        return {
+            name: np.concatenate([output.targets(*each, layout.classes[name], self.vocabulary) for each in videos])
+            for name, output in layout.outputs.items()
+        }
+
     def frames(self, videos: Sequence[Video], size: int) -> Frames:
-        if new := [video for video in videos if (video, size) not in self.decoded]:
-            self.decoded.update({(each.video, size): each for each in cache_frames(new, self.fps, size).cached})
+        rates = {video: dataset.fps for dataset in self.more for video in dataset.videos}
+        new = [video for video in videos if (video, size) not in self.decoded]
+        for fps in {rates.get(video, self.fps) for video in new}:
+            cached = cache_frames([video for video in new if rates.get(video, self.fps) == fps], fps, size).cached
+            self.decoded.update({(each.video, size): each for each in cached})
         return Frames([self.decoded[video, size] for video in videos])
 
-    def names(self) -> dict[str, list[str]]:
-        return {"train": [video.name for video in self.train], "validation": [video.name for video in self.validation]}
+    def names(self) -> dict[str, list]:
+        roles = {"train": self.train, "validation": self.validation}
+        more = {"more": [[video.name for video in dataset.videos] for dataset in self.more]} if self.more else {}
+        return {role: [video.name for video in videos] for role, videos in roles.items()} | more
 
     def content(self, size: int) -> str:
-        hashes = []
-        for each in self.frames(self.train + self.validation, size).cached:
-            arrays = each.video.frames, each.video.labels, each.video.phases
-            hashes.append(digest(each.content, *(array.tobytes() for array in arrays if array is not None)))
-        return digest(self.vocabulary.to_json(), self.fps, self.phases, hashes)
+        cached = self.frames([*self.pictured, *self.validation], size).cached
+        classes = [(dataset.vocabulary.to_json(), dataset.fps, dataset.phases) for dataset in self.datasets]
+        return digest(classes, [digest(each.content, each.video.label_hash()) for each in cached])

@@ -11,6 +11,7 @@ from tercet.methods.distillation import read_soft_labels, soft_label_file
 from tercet.pipeline.feature_stages import FEATURES, write_features
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.stage import Result, Stage
+from tercet.pipeline.start import new_model
 from tercet.pipeline.validation import Validation
 from tercet.training.distributed import SINGLE_PROCESS, World
 
@@ -57,8 +58,8 @@ class LinearStudents(Stage):
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         inputs = self.student.inputs
         with self.student.runtime.repeatable():
-            model, _ = self.student.new_model()
-        write_features(folder, self.label, model, inputs, self.student.runtime)
+            model, _ = new_model(self.student.frame, inputs)
+        write_features(folder, self.label, model, inputs.without_more(), self.student.runtime)
         files = (soft_label_file(self.teacher, epoch) for epoch in range(1, self.teacher_epochs + 1))
         soft_labels = (read_soft_labels(file, inputs.train)[:, : len(inputs.vocabulary)] for file in files)
         aps = linear_student_ap(

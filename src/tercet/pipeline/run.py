@@ -23,6 +23,8 @@ class FoldRecord(Record):
     """On the test videos, under the official protocol."""
     methods: dict[str, int] = {}
     """The versions that trained it. Version 1 of a run does not say."""
+    left_out: list[str] = []
+    """A sentence for each video of a further dataset that is one of this fold's test or validation operations."""
 
     @property
     def is_from_other_methods(self) -> bool:
@@ -34,8 +36,9 @@ class RunRecord(Record):
     version: int = 2
     recipe: dict[str, Any]
     data: str
+    more: list[str] = []
     data_id: str
-    """Recognises the dataset after a move."""
+    """Recognises the datasets after a move."""
     split: list[dict[str, list[str]]] | None
     stage_folder: str = "stages"
     """Relative to the run."""
@@ -65,9 +68,10 @@ def claim(folder: Path, wanted: RunRecord) -> RunRecord:
         return wanted
     earlier = read_run(folder)
     before = earlier.work()
-    differences = [key for key, value in wanted.work().items() if before[key] != value]
+    differences = [key for key, value in wanted.work().items() if key in earlier.recipe and before[key] != value]
     differences += ["split"] if earlier.split != wanted.split else []
-    differences += ["dataset"] if earlier.data != wanted.data and earlier.data_id != wanted.data_id else []
+    moved = (earlier.data, earlier.more) != (wanted.data, wanted.more)
+    differences += ["dataset"] if moved and earlier.data_id != wanted.data_id else []
     if not differences:
         return wanted.model_copy(update={"folds": earlier.folds if earlier.data_id == wanted.data_id else {}})
     if earlier.folds:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.linear_student import LinearStudents
-from tercet.pipeline.recipe import MemberSettings
+from tercet.pipeline.members import MemberSettings
 from tercet.pipeline.stage import Stages
 from tercet.records import Record
 from tercet.training.loop import VALIDATION_AP

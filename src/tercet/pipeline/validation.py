@@ -48,5 +48,12 @@ class Validation:
         return self.smoothed(probabilities) * self._lit[:, None]
 
     def ap(self, probabilities: np.ndarray) -> float:
-        labels = [video.labels for video in self.inputs.validation]
-        return triplet_ap(self.inputs.vocabulary, labels, self._per_video(self.final(probabilities)))
+        return triplet_ap(self.inputs.vocabulary, *self.labelled(self.final(probabilities)))
+
+    def labelled(self, scores: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Each video's labels and scores, without the frames whose labels are partial."""
+        videos = self.inputs.validation
+        return (
+            [video.labels[video.fully_labelled] for video in videos],
+            [own[video.fully_labelled] for video, own in zip(videos, self._per_video(scores), strict=True)],
+        )

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from tercet.media.identity import PREFIX, Identity
+from tercet.outputs.base import Learned
 from tercet.records import Record
 from tercet.vocabulary import Vocabulary
 
@@ -31,6 +32,8 @@ class Card(Record):
     class_frames: list[int] | None = None
     """Positive training frames per class."""
     thresholds: list[float] | None = None
+    outputs: dict[str, Learned] = {}
+    """What it gives beside the triplets, such as phases and boxes."""
     caveat: str | None = None
     """Said with every score of this model."""
     recipe: dict[str, Any] = {}

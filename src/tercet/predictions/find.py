@@ -1,6 +1,7 @@
 """Searching an archive's predictions for an action, and cutting out what is found."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,22 +15,27 @@ from tercet.media.copies import write_copy
 from tercet.media.times import Spans
 from tercet.predictions.folder import Predictions
 from tercet.predictions.footage import Footage
-from tercet.predictions.operation import read_operation
+from tercet.predictions.operation import Operation, read_operation
 from tercet.predictions.redaction import Redaction
 from tercet.predictions.segments import Segment
 from tercet.vocabulary import Vocabulary, class_key
 
 
-def matching(pattern: str, vocabulary: Vocabulary) -> set[str]:
-    """The classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special."""
+def matching(pattern: str, vocabulary: Vocabulary, further: Sequence[str] = ()) -> set[str]:
+    """The classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special.
+
+    The `further` names, such as `phase/preparation`, fit only a pattern that begins with their first word.
+    """
     literal = class_key(pattern).replace("[", "[[]")
     found = {
         name
         for name, triplet in zip(vocabulary.names, vocabulary.triplets, strict=True)
         if any(fnmatchcase(class_key(text), literal) for text in (name, *triplet))
     }
+    own = [name for name in further if class_key(name.split("/")[0]) == literal.split("/")[0]]
+    found |= {name for name in own if fnmatchcase(class_key(name), literal)}
     if not found:
-        raise TercetError(f"No class matches '{pattern}'. {suggestion(pattern, vocabulary.names)}")
+        raise TercetError(f"No class matches '{pattern}'. {suggestion(pattern, [*vocabulary.names, *further])}")
     return found
 
 
@@ -57,15 +63,24 @@ def find(
     plans, notes = {}, set()
     for name in opened.files:
         operation = read_operation(opened, name, threshold)
-        wanted = matching(pattern, operation.vocabulary)
-        pictures = clips is not None and any(segment.action in wanted for segment in operation.segments)
+        further = [
+            title for output in operation.timelines for title in output.titles(operation.outputs[output].classes)
+        ]
+        wanted = matching(pattern, operation.vocabulary, further)
+        pictures = clips is not None and bool(_among(operation, wanted))
         operation = operation.hiding(footage.hidden(name, operation.fps, operation.duration, pictures=pictures))
         operation.hidden.announce(name)
-        found += [segment for segment in operation.segments if segment.action in wanted]
+        found += _among(operation, wanted)
         plans[name] = operation.fps, operation.hidden.spans
         notes.add(operation.threshold_note)
     say(" ".join(sorted(notes)))
     return found if clips is None else _with_clips(found, footage, plans, Path(clips))
+
+
+def _among(operation: Operation, wanted: set[str]) -> list[Segment]:
+    return [
+        each for group in (operation.segments, *operation.timelines.values()) for each in group if each.action in wanted
+    ]
 
 
 def _with_clips(

@@ -18,6 +18,8 @@ from tercet.media.identity import Identity
 from tercet.media.sources import Source
 from tercet.media.survey import identify, identity_at
 from tercet.media.video import VIDEO_SUFFIXES
+from tercet.outputs.base import Output, Values
+from tercet.outputs.registry import FURTHER, output_named
 from tercet.predictions.card import Card, Mark
 from tercet.predictions.scores import Scores, read_scores, write_challenge_json, write_csv
 from tercet.predictions.seen import marks_of
@@ -90,6 +92,15 @@ def _score_files(folder: Path) -> list[Path]:
     return [path for path in files if path.name != MANIFEST]
 
 
+def _output_file(scores: Path, output: Output) -> Path:
+    """Where a further output goes, for the video of this score file."""
+    return scores.parent / output.folder / f"{scores.stem}.csv"
+
+
+def _output_files(scores: Path, card: Card) -> list[Path]:
+    return [_output_file(scores, output_named(name)) for name in card.outputs]
+
+
 @dataclass(frozen=True)
 class Predictions:
     """The score files at a path. Each is read when it is asked for."""
@@ -120,6 +131,11 @@ class Predictions:
 
     def __getitem__(self, video: str) -> Scores:
         return read_scores(self.files[video])
+
+    def outputs(self, video: str, frames: np.ndarray) -> dict[Output, Values]:
+        """These frames' values of each further output that the video has a file of. Another tool's files count too."""
+        files = {output: _output_file(self.files[video], output) for output in FURTHER}
+        return {output: output.read(file, frames) for output, file in files.items() if file.is_file()}
 
     def card(self, video: str) -> Card | None:
         entry = self.manifest.videos.get(video)
@@ -168,6 +184,7 @@ class PredictionWriter:
         if source.name.casefold() == Path(MANIFEST).stem and challenge:
             raise TercetError(f"{source.path}: its scores would overwrite {MANIFEST}. Rename the video.")
         needed = [self._file(source.name, challenge)] + ([self._features(source.name)] if features else [])
+        needed += _output_files(needed[0], self.card)
         if source.name not in self.manifest.videos and any(path.exists() for path in needed):
             self.manifest = _read_manifest(self.folder)  # Another job may have added it since.
         entry = self.manifest.videos.get(source.name)
@@ -196,8 +213,15 @@ class PredictionWriter:
             outside=None if scores.outside is None else list(scores.outside),
         )
         self._record({source.name: entry})
-        (write_challenge_json if challenge else write_csv)(scores, self._file(source.name, challenge))
-        if scores.features is not None and scores.times is not None:
+        file = self._file(source.name, challenge)
+        assert scores.times is not None
+        for name, values in scores.outputs.items():
+            output_named(name).write(_output_file(file, output_named(name)), scores.frames, scores.times, values)
+        if challenge:
+            write_challenge_json(scores, self.card.vocabulary, file)
+        else:
+            write_csv(scores, file)
+        if scores.features is not None:
             with atomic(self._features(source.name)) as partial:
                 np.savez(partial, frame=scores.frames, time_s=scores.times, features=scores.features)
 
@@ -218,7 +242,7 @@ class PredictionWriter:
 @contextmanager
 def writing(folder: Path, card: Card, fps: float) -> Iterator[PredictionWriter]:
     """Hold a predictions folder. Commands with the same model and rate may share it."""
-    with held(folder, [card.id, float(fps)], below=["features"]):
+    with held(folder, [card.id, float(fps)], below=["features", *(output.folder for output in FURTHER)]):
         yield PredictionWriter(folder, card, fps)
 
 
@@ -238,16 +262,24 @@ def merge(folders: Iterable[Path], out: Path, withdrawn: Collection[str] = ()) -
     with held(out):
         found = _read_manifest(out)
         files: dict[str, Path] = {}
+        copies: dict[Path, Path] = {}
         models, videos = dict(found.models), {k: v for k, v in found.videos.items() if k not in withdrawn}
         for predictions in map(Predictions.open, folders):
             own = {name: entry for name, entry in predictions.manifest.videos.items() if name in predictions.files}
             models, videos = models | predictions.manifest.models, videos | own
             files |= {name: predictions.files[name] for name in own}
+            for name, entry in own.items():  # The scores come last, as they do when they are first written.
+                for file in [*_output_files(files[name], models[entry.model]), files[name]]:
+                    copies[file] = out / file.relative_to(predictions.path)
         present = [path for path in _score_files(out) if path.stem in files or path.stem in withdrawn]
-        _require_own(out, [path for path in present if path.stem in files and path.stem not in found.videos])
-        delete_written(out, [path.name for path in present if path.stem in found.videos])
+        ours = [path for path in present if path.stem in found.videos]
+        for name in found.videos.keys() & {*files, *withdrawn}:
+            ours += _output_files(out / f"{name}.csv", found.models[found.videos[name].model])
+        taken = {path for path in [*present, *copies.values()] if path.stem in files and path.exists()}
+        _require_own(out, sorted(taken - set(ours)))
+        delete_written(out, [str(path.relative_to(out)) for path in ours])
         merged = Manifest(models={entry.model: models[entry.model] for entry in videos.values()}, videos=videos)
         write_json(out / MANIFEST, merged.model_dump(mode="json"))
-        for file in files.values():
-            with atomic(out / file.name) as partial:
+        for file, target in copies.items():
+            with atomic(target) as partial:
                 shutil.copyfile(file, partial)

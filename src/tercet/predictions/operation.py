@@ -8,10 +8,11 @@ import numpy as np
 from tercet.data.dataset import Dataset
 from tercet.errors import TercetError
 from tercet.media.times import touched
+from tercet.outputs.base import Output, Values
 from tercet.predictions.card import Card
 from tercet.predictions.folder import Predictions
 from tercet.predictions.redaction import Hidden
-from tercet.predictions.segments import Segment, segment
+from tercet.predictions.segments import Segment, exact_segments, segment
 from tercet.predictions.thresholds import thresholds_of
 from tercet.vocabulary import CHOLEC, PARTS, Vocabulary
 
@@ -26,12 +27,14 @@ class Operation:
     card: Card | None
     thresholds: list[float]
     threshold_note: str
+    outputs: dict[Output, Values] = field(default_factory=dict)
     hidden: Hidden = field(default_factory=Hidden)
 
     def hiding(self, hidden: Hidden) -> "Operation":
         """Hidden frames score 0, as black ones do, and so are part of no action."""
         shown = ~touched(self.frames / self.fps, (self.frames + 1) / self.fps, hidden.spans)
-        return replace(self, scores=self.scores * shown[:, None], hidden=hidden)
+        outputs = {output: values.only(shown) for output, values in self.outputs.items()}
+        return replace(self, scores=self.scores * shown[:, None], outputs=outputs, hidden=hidden)
 
     @property
     def duration(self) -> float:
@@ -40,6 +43,15 @@ class Operation:
     @cached_property
     def segments(self) -> list[Segment]:
         return segment(self.name, self.frames, self.scores, self.fps, self.vocabulary.names, self.thresholds)
+
+    @cached_property
+    def timelines(self) -> dict[Output, list[Segment]]:
+        """The segments of each further output that has any, with names such as `phase/preparation`."""
+        return {
+            output: exact_segments(self.name, self.frames, runs, self.fps, output.titles(values.classes), values.rows)
+            for output, values in self.outputs.items()
+            if (runs := output.runs(values)) is not None
+        }
 
 
 def read_operation(
@@ -61,4 +73,5 @@ def read_operation(
     if not card and scores.times is not None and scores.times[-1] > 0:
         fps = float(scores.frames[-1] / scores.times[-1])
     cuts, note = thresholds_of(card, vocabulary, threshold)
-    return Operation(name, scores.frames, scores.probabilities, fps, vocabulary, card, cuts, note)
+    outputs = predictions.outputs(name, scores.frames)
+    return Operation(name, scores.frames, scores.probabilities, fps, vocabulary, card, cuts, note, outputs)

@@ -1,17 +1,19 @@
 """One video's score table, and its files."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from tercet.data.names import clean
 from tercet.errors import TercetError, listing
-from tercet.files import atomic, read_json, write_json
+from tercet.files import read_json, write_json
 from tercet.media.identity import Identity
 from tercet.media.times import Spans
-from tercet.tables import csv_text, frame_ids, read_numbers
+from tercet.outputs.base import Values
+from tercet.tables import frame_ids, read_numbers, write_numbers
+from tercet.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Scores:
     outside: Spans | None = None
     """When the video is outside the body, as (start, end) in seconds. These frames are scored like any others."""
     identity: Identity | None = None
+    outputs: dict[str, Values] = field(default_factory=dict)
+    """Whatever else the model gives, such as `phase` and `boxes`, with a row for each frame."""
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -37,16 +41,24 @@ class Scores:
 
 def write_csv(scores: Scores, path: Path) -> None:
     assert scores.times is not None and scores.classes is not None
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.write(csv_text([["frame", "time_s", *scores.classes]]))
-        line = "%d,%.10g" + ",%.7g" * len(scores.classes) + "\n"
-        for frame, time, row in zip(scores.frames, scores.times, scores.probabilities, strict=True):
-            file.write(line % (frame, time, *row.tolist()))
+    write_numbers(path, scores.frames, scores.times, scores.classes, scores.probabilities)
 
 
-def write_challenge_json(scores: Scores, path: Path) -> None:
-    rows = zip(scores.frames.tolist(), scores.probabilities.tolist(), strict=True)
-    write_json(path, {frame: {"recognition": [float(f"{p:.7g}") for p in row], "detection": []} for frame, row in rows})
+def write_challenge_json(scores: Scores, vocabulary: Vocabulary, path: Path) -> None:
+    """Its ids are positions in the model's vocabulary, which for CholecT50's are the challenge's."""
+    instruments, boxes = vocabulary.part(vocabulary.parts[0]).of_triplet.tolist(), scores.outputs.get("boxes")
+
+    def entry(row: int) -> dict[str, list]:
+        return {
+            "recognition": [float(f"{p:.7g}") for p in scores.probabilities[row].tolist()],
+            "detection": [
+                {"triplet": int(triplet), "instrument": [instruments[int(triplet)], *(round(each, 5) for each in rest)]}
+                for triplet, *rest in (boxes.rows[row].tolist() if boxes else [])
+                if rest[0]
+            ],
+        }
+
+    write_json(path, {frame: entry(row) for row, frame in enumerate(scores.frames.tolist())})
 
 
 def read_scores(path: Path) -> Scores:

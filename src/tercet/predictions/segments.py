@@ -69,16 +69,22 @@ def segment(
     return sorted(segments, key=lambda each: (each.start, each.action))
 
 
-def labelled_segments(
-    video: str, frames: np.ndarray, labels: np.ndarray, fps: float, classes: Sequence[str]
+def exact_segments(
+    video: str,
+    frames: np.ndarray,
+    active: np.ndarray,
+    fps: float,
+    classes: Sequence[str],
+    scores: np.ndarray | None = None,
 ) -> list[Segment]:
-    """True labels as segments, exactly as they are."""
-    joined = follows_on(frames)
-    return [
-        Segment(video, classes[column], float(frames[first] / fps), float((frames[after - 1] + 1) / fps), 1.0)
-        for column in np.flatnonzero(labels.any(axis=0)).tolist()
-        for first, after in runs(labels[:, column], joined)
-    ]
+    """Each run of true rows as it is, for true labels and for what is already decoded."""
+    joined, scores = follows_on(frames), active if scores is None else scores
+    segments = []
+    for column in np.flatnonzero(active.any(axis=0)).tolist():
+        for first, after in runs(active[:, column], joined):
+            start, end = float(frames[first] / fps), float((frames[after - 1] + 1) / fps)
+            segments.append(Segment(video, classes[column], start, end, float(scores[first:after, column].mean())))
+    return sorted(segments, key=lambda each: (each.start, each.action))
 
 
 def segments_csv(segments: Sequence[Segment]) -> str:

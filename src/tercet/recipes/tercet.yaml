@@ -6,6 +6,7 @@ batch_size: auto
 freeze: auto
 residual: auto
 head_prior: auto
+outputs: all
 optimizer: {name: adamw, lr: auto, head_lr: auto, weight_decay: 0.05, warmup: 0.1, end: 0}
 augment:
   {chance: 0.8, vertical_flip: 0.5, rotate: 45, shift: 0.1, scale: 0.35, brightness: 0.25, contrast: 0.2, saturation: 0.25, colour: 0.08}

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tercet.data.dataset import Dataset
+from tercet.data.dataset import Dataset, Video
 from tercet.files import write_text
 from tercet.media.copies import write_playable
 from tercet.media.sources import Source
 from tercet.media.times import Spans, merged, touched
+from tercet.outputs.base import Values
+from tercet.outputs.registry import output_named
 from tercet.predictions.footage import Footage
 from tercet.predictions.operation import Operation
 from tercet.predictions.seen import how_seen
-from tercet.predictions.segments import Segment, labelled_segments, segments_csv, segments_vtt
+from tercet.predictions.segments import Segment, exact_segments, segments_csv, segments_vtt
 from tercet.reports import pictures
 from tercet.reports.pages import write_page
 from tercet.vocabulary import Spelling
@@ -53,6 +55,8 @@ def write_operation(operation: Operation, extras: Extras, root: Path, place: str
     folder = root / place
     write_text(folder / "segments.csv", segments_csv(operation.segments))
     write_text(folder / f"{operation.name}.vtt", segments_vtt(operation.segments))
+    for output, segments in operation.timelines.items():
+        write_text(folder / f"{output.folder}.csv", segments_csv(segments))
     source, hidden = extras.footage.source(operation.name), operation.hidden.spans
     triplets = dict(zip(operation.vocabulary.names, operation.vocabulary.triplets, strict=True))
     truth, labelled = None, []
@@ -60,23 +64,31 @@ def write_operation(operation: Operation, extras: Extras, root: Path, place: str
         spelled = Spelling(operation.vocabulary.triplets)
         theirs = [spelled(triplet) for triplet in dataset.vocabulary.triplets]
         names = ["/".join(triplet) for triplet in theirs]
-        shown = ~touched(video.frames / dataset.fps, (video.frames + 1) / dataset.fps, hidden)[:, None]
-        truth = labelled_segments(operation.name, video.frames, video.labels & shown, dataset.fps, names)
-        labelled = labelled_segments(operation.name, video.frames, shown, dataset.fps, [""])
+        shown = _shown(video, dataset, hidden)
+        truth = exact_segments(operation.name, video.frames, video.labels & shown, dataset.fps, names)
+        labelled = exact_segments(
+            operation.name, video.frames, shown & video.fully_labelled[:, None], dataset.fps, [""]
+        )
         triplets |= dict(zip(names, theirs, strict=True))
     predicted, true = seconds_per_action(operation.segments), seconds_per_action(truth or [])
     # A lane is the first part (the instrument) and a colour the second (the verb), where there are so many.
     kinds = {name: triplet[min(1, len(triplet) - 1)] for name, triplet in triplets.items()}
     colours = {kind: min(n, _LAST_COLOUR) for n, kind in enumerate(dict.fromkeys(kinds.values()))}
-    columns = {name: column for column, name in enumerate(triplets)}
+    classes = {name: {"parts": triplet, "colour": colours[kinds[name]]} for name, triplet in triplets.items()}
+    further, further_truth = (
+        [each for group in operation.timelines.values() for each in group],
+        _true_timelines(operation, dataset),
+    )
+    titles = {each.action: tuple(each.action.split("/", 1)) for each in further + further_truth}
+    classes |= {name: {"parts": parts, "colour": _LAST_COLOUR} for name, parts in titles.items()}
+    columns = {name: column for column, name in enumerate(classes)}
     best = np.argsort(-operation.scores, axis=1, kind="stable")[:, :_TOP]
     data = {
-        "duration": max([operation.duration, *(segment.end for segment in truth or [])]),
+        "duration": max([operation.duration, *(segment.end for segment in (truth or []) + further_truth)]),
         "fps": operation.fps,
-        "classes": [
-            {"name": name, "parts": triplet, "colour": colours[kinds[name]]} for name, triplet in triplets.items()
-        ],
-        "lanes": _lanes(operation.segments, truth, triplets, columns),
+        "classes": [{"name": name, **about} for name, about in classes.items()],
+        "lanes": _lanes(further, further_truth, titles, columns) + _lanes(operation.segments, truth, triplets, columns),
+        "boxes": _boxes(operation),
         "frames": operation.frames.tolist(),
         "top": best.tolist(),
         "percent": np.rint(100 * np.take_along_axis(operation.scores, best, axis=1)).astype(int).tolist(),
@@ -98,6 +110,30 @@ def write_operation(operation: Operation, extras: Extras, root: Path, place: str
         video=_video(operation, source, folder, extras.links_from and extras.links_from / place) if source else None,
         key_frames=_key_frames(operation, source, hidden, extras.model, folder) if source and extras.model else [],
     )
+
+
+def _shown(video: Video, dataset: Dataset, hidden: Spans) -> np.ndarray:
+    return ~touched(video.frames / dataset.fps, (video.frames + 1) / dataset.fps, hidden)[:, None]
+
+
+def _true_timelines(operation: Operation, dataset: Dataset | None) -> list[Segment]:
+    """The labels of the further outputs that are on the page."""
+    segments = []
+    if dataset and (video := dataset.named(operation.name)):
+        for output in operation.timelines:
+            classes = operation.outputs[output].classes
+            active = output.targets(dataset, video, classes, dataset.vocabulary) == 1
+            active &= _shown(video, dataset, operation.hidden.spans)
+            segments += exact_segments(operation.name, video.frames, active, dataset.fps, output.titles(classes))
+    return segments
+
+
+def _boxes(operation: Operation) -> list[list[dict[str, Any]]] | None:
+    """Those to draw on each frame."""
+    output = output_named("boxes")
+    if (values := operation.outputs.get(output)) is None:
+        return None
+    return [output.now(Values(values.classes, row[None])) for row in values.rows]
 
 
 def _seen(operation: Operation, extras: Extras) -> str | None:

@@ -36,10 +36,12 @@ def with_activation_map(image: Image.Image, model: "Model", action: str) -> Imag
     """Light up the places that speak for an action in the model's first frame model, and dim the rest."""
     from matplotlib import colormaps
 
+    from tercet.models.activation import activation_map
+
     frame_model, small = model.network.each()[0].frame, thumbnail(image)
     pixels = model.runtime.images(resize(image, *frame_model.spec.resizing)[None].copy())[0]
     with model.runtime.autocast():
-        shares = frame_model.activation_map(pixels, model.classes.index(action)).float().relu()
+        shares = activation_map(frame_model, pixels, model.classes.index(action)).float().relu()
     heat = np.asarray(Image.fromarray(shares.cpu().numpy()).resize(small.size, Image.Resampling.BICUBIC))
     level = heat.clip(min=0) / max(heat.max(), 1e-12)
     colour, weight = 255 * colormaps["viridis"](level)[..., :3], 0.45

@@ -4,6 +4,7 @@ All geometry is one resampling and all colour is one matrix, so a frame is read 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,22 @@ from tercet.runtime import Runtime
 from tercet.training.settings import Settings
 
 _LUMA = np.array([0.299, 0.587, 0.114])
+
+
+class Views(NamedTuple):
+    """How each frame of a batch is changed."""
+
+    warp: np.ndarray
+    """[B, 2, 3] from places in the new picture to places in the old, each from -1 to 1."""
+    colour: np.ndarray
+    """[B, 3, 3] from the old RGB to the new."""
+    tint: np.ndarray
+    """[B, 3] added to it."""
+    contrast: np.ndarray
+    """[B]"""
+
+    def of(self, rows: np.ndarray) -> "Views":
+        return Views(*(each[rows] for each in self))
 
 
 class Augment(Settings):
@@ -34,9 +51,7 @@ class Augment(Settings):
     colour: float = Field(0.02, ge=0, le=1)
     """An offset for each channel, as a share of its range."""
 
-    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """[count, 6, 4] for each frame: a 2 × 3 sampling grid, a 3 × 4 colour map, and a contrast."""
-
+    def draw(self, count: int, random: np.random.Generator) -> Views:
         def change(*amounts: float) -> np.ndarray:
             applies = random.random(count) < self.chance
             return random.uniform(-1, 1, (len(amounts), count)) * np.array(amounts)[:, None] * applies
@@ -46,21 +61,22 @@ class Augment(Settings):
         flips = np.where(random.random((count, 2)) < (self.horizontal_flip, self.vertical_flip), -1, 1)
         saturation = 1 + change(self.saturation)[0, :, None, None]
         brightness = 1 + change(self.brightness)[0, :, None, None]
-        drawn = np.zeros((count, 6, 4), np.float32)
-        drawn[:, :2, :3] = np.moveaxis(np.array([[cos, -sin, right], [sin, cos, down]]), -1, 0) * flips[:, :, None]
-        drawn[:, 2:5, :3] = brightness * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
-        drawn[:, 2:5, 3] = 255 * change(*[self.colour] * 3).T
-        drawn[:, 5, 0] = 1 + change(self.contrast)[0]
-        return drawn
+        changes = (
+            np.moveaxis(np.array([[cos, -sin, right], [sin, cos, down]]), -1, 0) * flips[:, :, None],
+            brightness * (saturation * np.eye(3) + (1 - saturation) * _LUMA),
+            255 * change(*[self.colour] * 3).T,
+            1 + change(self.contrast)[0],
+        )
+        return Views(*(each.astype(np.float32) for each in changes))
 
 
-def augment(pixels: np.ndarray, drawn: np.ndarray, runtime: Runtime) -> Tensor:
-    """Apply `Augment.draw`'s changes: [B, S, S, 3] uint8 → [B, 3, S, S] floats on the device."""
-    images, changes = runtime.images(pixels), runtime.put(drawn)
+def augment(pixels: np.ndarray, views: Views, runtime: Runtime) -> Tensor:
+    """[B, S, S, 3] uint8 → [B, 3, S, S] floats on the device."""
+    images, (warp, colour, tint, contrast) = runtime.images(pixels), map(runtime.put, views)
     with torch.autocast(images.device.type, enabled=False):
-        grid = torch.nn.functional.affine_grid(changes[:, :2, :3], list(images.shape), align_corners=False)
+        grid = torch.nn.functional.affine_grid(warp, list(images.shape), align_corners=False)
         moved = torch.nn.functional.grid_sample(images, grid, align_corners=False).flatten(2)
-        contrast = changes[:, 5, :1, None]
-        offset = changes[:, None, 2:5, 3] + (1 - contrast) * moved.mean(dim=(1, 2), keepdim=True)
-        coloured = torch.baddbmm(offset, moved.mT, contrast * changes[:, 2:5, :3].mT)
+        contrast = contrast[:, None, None]
+        offset = tint[:, None] + (1 - contrast) * moved.mean(dim=(1, 2), keepdim=True)
+        coloured = torch.baddbmm(offset, moved.mT, contrast * colour.mT)
     return coloured.clamp_(0, 255).view(pixels.shape).permute(0, 3, 1, 2)

@@ -35,8 +35,9 @@ _MIXED: dict[str, Any] = {"bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
 class Objective(nn.Module):
-    """Turns a batch into named loss terms, which the loop adds up. A part of a batch gives its share of them.
+    """Turns a batch into named loss terms, which the loop adds up.
 
+    Where a batch is split, among devices or to save memory, the parts' terms must add up to the whole's.
     All its state goes into checkpoints; only `model` outlives the training.
     """
 

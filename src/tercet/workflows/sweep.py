@@ -22,7 +22,8 @@ from tercet.folders import held, require_empty
 from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
 from tercet.pipeline.catalogue import DEFAULT_RECIPE, find_file
-from tercet.pipeline.recipe import Overrides, Recipe, describe_errors, dotted, load_recipe, parse_overrides
+from tercet.pipeline.overrides import Overrides, dotted, parse_overrides
+from tercet.pipeline.recipe import Recipe, describe_errors, load_recipe
 from tercet.pipeline.run import read_run
 from tercet.pipeline.train import Run, train
 from tercet.reports import plots

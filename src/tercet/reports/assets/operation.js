@@ -110,7 +110,23 @@ function frameRow() {
   return data.frames[low] === frame ? low : null;
 }
 
+// Boxes are fractions of the picture, which the player centres within its own box.
+function showBoxes() {
+  const row = frameRow(), layer = byId("boxes");
+  const boxes = byId("show-boxes")?.checked && video.videoWidth && row !== null ? data.boxes[row] : [];
+  layer.replaceChildren(...boxes.map(({ action, score, x, y, w, h }) => {
+    const box = element("div", x + w / 2 > 0.5 ? "box right" : "box");
+    box.append(element("span", "", `${action} ${Math.round(100 * score)}%`));
+    Object.assign(box.style, { left: `${100 * x}%`, top: `${100 * y}%`, width: `${100 * w}%`, height: `${100 * h}%` });
+    return box;
+  }));
+  if (!boxes.length) return;
+  const scale = Math.min(video.clientWidth / video.videoWidth, video.clientHeight / video.videoHeight);
+  Object.assign(layer.style, { width: `${scale * video.videoWidth}px`, height: `${scale * video.videoHeight}px` });
+}
+
 function showNow() {
+  showBoxes();
   byId("now").textContent = ruler.ariaValueText = clock(now);
   ruler.ariaValueNow = now;
   byId("playhead").style.left = share(now);
@@ -193,7 +209,9 @@ scroller.addEventListener("wheel", (event) => {
   setZoom(zoom * (event.deltaY < 0 ? 1.25 : 0.8), event.clientX - scroller.getBoundingClientRect().left);
 }, { passive: false });
 scroller.addEventListener("scroll", draw);
-addEventListener("resize", draw);
+addEventListener("resize", () => (draw(), showBoxes()));
+byId("show-boxes")?.addEventListener("change", showBoxes);
+video?.addEventListener("loadedmetadata", showBoxes);
 byId("zoom-in").addEventListener("click", () => setZoom(zoom * 2));
 byId("zoom-out").addEventListener("click", () => setZoom(zoom / 2));
 byId("zoom-fit").addEventListener("click", () => setZoom(1));

@@ -1,0 +1,59 @@
+"""Joining finished models into one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from tercet.errors import TercetError
+from tercet.files import PathLike
+from tercet.folders import require_empty, whole_folder
+from tercet.models.spec import MemberSpec, ModelSpec
+from tercet.models.store import LOOKOUT, Stored, prefixed, read_spec, save_model, under
+from tercet.predictions.card import Card
+
+
+def _layout(card: Card) -> object:
+    """What decides the rows of a model's head, and its rate."""
+    vocabulary = card.vocabulary
+    return card.fps, vocabulary.keys, [vocabulary.part(part).of_triplet.tolist() for part in vocabulary.parts]
+
+
+def ensemble(models: Sequence[PathLike], out: PathLike) -> Path:
+    """Save a model that averages the probabilities of finished models. Each of them has an equal say."""
+    require_empty(Path(out))
+    specs = [read_spec(model) for model in models]
+    if len(specs) < 2:
+        raise TercetError("An ensemble takes two or more models.")
+    members: list[MemberSpec] = []
+    weights: dict[str, torch.Tensor] = {}
+    lookout = None
+    for model, spec in zip(models, specs, strict=True):
+        if _layout(spec.card) != _layout(specs[0].card):
+            raise TercetError(f"{model}: has other classes or another frame rate than {models[0]}.")
+        if spec.average == "logits" and len(spec.members) > 1:
+            raise TercetError(f"{model}: averages its members' logits, so it cannot join an average of probabilities.")
+        stored, total = Stored(model).weights, sum(member.weight for member in spec.members)
+        if spec.lookout and not lookout:
+            lookout, weights = spec.lookout, weights | prefixed(LOOKOUT, under(LOOKOUT, stored))
+        for number, member in enumerate(spec.members):
+            copies = {name: tensor.clone() for name, tensor in under(f"members.{number}.", stored).items()}
+            weights |= prefixed(f"members.{len(members)}.", copies)
+            members.append(member.model_copy(update={"weight": member.weight / total}))
+    cards = [spec.card for spec in specs]
+    alike = len({(card.training_frames, tuple(card.class_frames or ())) for card in cards}) == 1
+    card = Card(
+        vocabulary=cards[0].vocabulary,
+        fps=cards[0].fps,
+        causal=all(card.causal for card in cards),
+        trained_on=sorted({each for card in cards for each in card.trained_on}),
+        selected_on=sorted({each for card in cards for each in card.selected_on}),
+        training_frames=cards[0].training_frames if alike else None,
+        class_frames=cards[0].class_frames if alike else None,
+        outputs={name: each for card in reversed(cards) for name, each in card.outputs.items()},
+        caveat=next((card.caveat for card in cards if card.caveat), None),
+        recipe={"name": "ensemble", "of": [card.recipe for card in cards]},
+    )
+    with whole_folder(Path(out)) as folder:
+        save_model(folder, ModelSpec(card=card, members=members, lookout=lookout), weights)
+    return Path(out)

@@ -1,0 +1,32 @@
+"""Which of the linear head's rows belong to which output."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tercet.outputs.base import Classes
+from tercet.outputs.registry import output_named
+from tercet.vocabulary import Vocabulary
+
+
+class Layout:
+    """Triplets, then each part's classes, then the classes of any further outputs that have rows."""
+
+    def __init__(self, vocabulary: Vocabulary, further: Mapping[str, Classes] | None = None) -> None:
+        self.vocabulary = vocabulary
+        self.classes = {"triplet": vocabulary.names} | {part: vocabulary.part(part).names for part in vocabulary.parts}
+        self.classes |= further or {}
+        self.outputs = {name: output_named(name) for name in self.classes}
+        self.heads: dict[str, slice] = {}
+        self.rows: list[tuple[str, str]] = []
+        for name, classes in self.classes.items():
+            if self.outputs[name].has_rows:
+                self.heads[name] = slice(len(self.rows), len(self.rows) + len(classes))
+                self.rows += [(name, each) for each in classes]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def joined(self, targets: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Targets by output → [frames, rows]."""
+        return np.hstack([targets[name] for name in self.heads])

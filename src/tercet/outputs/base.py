@@ -1,0 +1,163 @@
+"""What an output is. `Output` itself is a complete one for classes that can occur together, but for its labels.
+
+`check` and `evaluate` use outputs and must not load PyTorch, so a method that needs more than tensors' own methods
+imports it itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tercet.data.dataset import Dataset, Video
+from tercet.errors import TercetError
+from tercet.metrics import partial_ap
+from tercet.records import Record
+from tercet.tables import frame_ids, read_numbers, write_numbers
+from tercet.vocabulary import Vocabulary, class_key
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tercet.models.temporal import State
+    from tercet.training.augment import Views
+
+Classes = tuple[str, ...]
+Encoded = dict[str, "Tensor"]
+"""What a frame model gives for a batch, by name."""
+Loss = Callable[["Tensor", "Tensor"], "Tensor"]
+"""From [B, classes] logits and targets, of which unknown ones are NaN, to one number."""
+
+
+class Learned(Record):
+    """What a model's card holds of an output."""
+
+    classes: Classes
+    parameters: dict[str, Any] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """One video's predictions of an output, with a row for each frame. A row of zeros says nothing."""
+
+    classes: Classes
+    rows: np.ndarray
+
+    def only(self, shown: np.ndarray) -> Values:
+        """With zeros in every row that is not shown."""
+        return Values(self.classes, (shown * self.rows.T).T)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an output may use, beside the frame model's values, to give its own for T frames."""
+
+    learned: Learned
+    vocabulary: Vocabulary
+    triplets: Tensor
+    """[T, triplets] the model's final probabilities."""
+    frames: Tensor
+    """[T] rising frame ids."""
+    fps: float
+    lit: Tensor
+    """[T] false for a black frame."""
+
+
+class Output:
+    name: str
+    """In recipes, loss terms, a live result and an export."""
+    has_rows = True
+    """Whether the frame model's linear head has a row for each of its classes."""
+
+    @property
+    def folder(self) -> str:
+        """Within a predictions folder."""
+        return self.name
+
+    @property
+    def score_name(self) -> str:
+        """Its key in an evaluation."""
+        return self.name
+
+    # Labels and training.
+
+    def classes(self, datasets: Sequence[Dataset]) -> Classes:
+        """What to learn from these datasets, of which the first gives the model's triplets. Empty if none labels it."""
+        raise NotImplementedError
+
+    def targets(self, dataset: Dataset, video: Video, classes: Classes, vocabulary: Vocabulary) -> np.ndarray:
+        """[labelled frames, ...] from 0 to 1, and NaN where the dataset is silent. `vocabulary` is the model's."""
+        raise NotImplementedError
+
+    def augmented(self, targets: np.ndarray, views: Views) -> np.ndarray:
+        """A batch's targets, once its pictures have been moved."""
+        return targets
+
+    def loss(self, encoded: Encoded, targets: Tensor, classification: Loss) -> Tensor:
+        """`classification` is the recipe's loss."""
+        return classification(encoded[self.name], targets)
+
+    def fit(self, datasets: Sequence[Dataset], classes: Classes) -> dict[str, Any]:
+        """Whatever it takes from the training labels without a gradient."""
+        return {}
+
+    # Prediction.
+
+    def memory(self, learned: Learned) -> tuple[int, int] | None:
+        """The shape of the state that it carries from one frame to the next, if it has one."""
+        return None
+
+    def finish(self, members: Sequence[Tensor], context: Context, state: State | None) -> Tensor:
+        """Each member's values for T frames → the model's. It must be causal, and update any state in place."""
+        return sum(each.sigmoid() for each in members) / len(members) * context.lit[:, None]
+
+    def now(self, values: Values) -> Any:
+        """The first row, as JSON for a live result."""
+        return {name: round(float(value), 4) for name, value in zip(values.classes, values.rows[0], strict=True)}
+
+    def gap(self, row: np.ndarray, other: np.ndarray) -> float:
+        """How far apart two runtimes' values for a frame are."""
+        return float(np.abs(row - other).max())
+
+    def runs(self, values: Values) -> np.ndarray | None:
+        """[T, classes] whether each class is going on, if the output belongs on a timeline."""
+        return values.rows >= 0.5
+
+    def titles(self, classes: Classes) -> Classes:
+        """Its classes' names among actions, on a timeline and in a search."""
+        return tuple(f"{self.name}/{each}" for each in classes)
+
+    # Files and scores.
+
+    def write(self, path: Path, frames: np.ndarray, times: np.ndarray, values: Values) -> None:
+        write_numbers(path, frames, times, values.classes, values.rows)
+
+    def read(self, path: Path, frames: np.ndarray) -> Values:
+        """The rows of these rising frame ids."""
+        header, grid = read_numbers(path)
+        names = [class_key(name) for name in header or []]
+        if "frame" not in names or not np.isfinite(grid).all():
+            raise TercetError(
+                f"{path}: expected the columns frame, time_s and one for each class, with finite numbers."
+            )
+        _, found, rows = np.intersect1d(frames, frame_ids(path, grid[:, names.index("frame")]), return_indices=True)
+        if len(found) < len(frames):
+            raise TercetError(f"{path}: lacks {len(frames) - len(found)} of the frames that its video's scores have.")
+        columns = [column for column, name in enumerate(names) if name not in ("frame", "times", "time")]
+        return Values(tuple((header or [])[column] for column in columns), grid[rows][:, columns])
+
+    def score(self, dataset: Dataset, predicted: Mapping[Video, Values]) -> dict[str, Any] | None:
+        """Figures by name, from a row for each labelled frame. None where the dataset does not label this output."""
+        ap = partial_ap(
+            (self.targets(dataset, video, values.classes, dataset.vocabulary), values.rows)
+            for video, values in predicted.items()
+        )
+        return None if ap is None else {"ap": 100 * ap}
+
+    def summary(self, figures: dict[str, Any]) -> str:
+        """What `score` gave, as a sentence."""
+        return f"{self.score_name.capitalize()}: AP {figures['ap']:.1f}%."

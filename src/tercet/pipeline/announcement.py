@@ -1,0 +1,42 @@
+"""Saying what a run will do, before it starts."""
+
+import json
+
+from tercet.console import say
+from tercet.errors import counted
+from tercet.pipeline.estimate import roughly, training_seconds
+from tercet.pipeline.frame_stage import FrameStage
+from tercet.pipeline.job import Job
+from tercet.pipeline.more import matches
+from tercet.pipeline.stage import Plan
+
+
+def announce(job: Job, numbers: list[int], *, timed: bool) -> None:
+    plan = Plan()
+    for number in numbers:
+        job.build(number, plan)
+        if job.folds[number - 1].test:
+            plan.get(job.predict_stage(number))
+    trained = [stage for stage in plan.listed.values() if isinstance(stage, FrameStage)]
+    for distinct in {stage.frame.model_dump_json(): stage for stage in trained}.values():
+        distinct.spec()
+    frames = sum(len(video.frames) for video in job.dataset.videos)
+    say(f"Recipe {job.recipe.name} on {counted(len(job.dataset.videos), 'video')}, {frames:,} frames:")
+    for dataset in job.more:
+        say("\n    ".join([f"  with {dataset.root}:", *matches(dataset, job.inputs)]))
+    for number in numbers:
+        for sentence in job.overlap.left_out(job.folds[number - 1]).values():
+            say(f"  {job.prefix(number)}{sentence}")
+        if values := job.recipe.chosen(count := job.frames(number)):
+            words = ", ".join(f"{key} {json.dumps(value)}" for key, value in values.items())
+            say(f"  {job.prefix(number)}set for {count:,} frames: {words}")
+    for stage in plan.listed.values():
+        say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))
+    chosen = any(stage.inputs.validation for stage in trained)
+    selects = any(member.selects for member in job.recipe.each_member())
+    rough = ", give or take what validation chooses" if chosen and selects and len(trained) > len(numbers) else ""
+    say(f"In all: {counted(len(plan.listed), 'stage')} and {counted(plan.epochs, 'epoch')} of frame models{rough}.")
+    if timed and (seconds := training_seconds(trained)):
+        say(f"Training them from the start takes {roughly(seconds)} on one device like this ({trained[0].runtime}).")
+    if selects and not chosen:
+        say("There are no validation videos, so nothing is selected: the recipe's fixed settings apply.")

@@ -1,0 +1,174 @@
+"""One call of `train`: its folds, each built, predicted and scored in the run's folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from tercet.console import say
+from tercet.data.dataset import Dataset, Video
+from tercet.data.splits import Fold
+from tercet.errors import TercetError, counted, listing
+from tercet.evaluation.evaluate import Evaluation, evaluate
+from tercet.files import digest, write_json
+from tercet.jobs import Workers
+from tercet.models.store import checked_weights
+from tercet.pipeline import build
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.more import Overlap
+from tercet.pipeline.predict_stage import PredictStage
+from tercet.pipeline.recipe import Recipe
+from tercet.pipeline.run import FoldRecord, RunRecord, read_run
+from tercet.pipeline.stage import Stages, read_stage
+from tercet.pipeline.versions import METHOD_VERSIONS
+from tercet.predictions.folder import merge
+from tercet.predictions.seen import how_seen, marks_of
+from tercet.training.distributed import World
+from tercet.training.log import write_metrics
+
+
+class Job:
+    def __init__(
+        self,
+        recipe: Recipe,
+        dataset: Dataset,
+        more: list[Dataset],
+        folder: Path,
+        folds: list[Fold],
+        for_use: bool,
+        stages: Path,
+    ) -> None:
+        self.recipe, self.dataset, self.more, self.folder, self.folds = recipe, dataset, more, folder, folds
+        self.for_use, self.stage_folder = for_use, stages
+        given = dataset.vocabulary, dataset.fps, dataset.phases
+        self.inputs = Inputs(*given, more=tuple(more), compile=recipe.compile, accumulate=recipe.accumulate)
+        self.overlap = Overlap(self.inputs, recipe.each_member()[0].image_size)
+
+    def lock(self) -> FileLock:
+        """Folds of one run may be trained by separate commands at once."""
+        return FileLock(self.folder / ".lock")
+
+    def fold_folder(self, number: int) -> Path:
+        return self.folder / f"fold-{number}" if len(self.folds) > 1 else self.folder
+
+    def record(self) -> RunRecord:
+        videos = [video for dataset in (self.dataset, *self.more) for video in dataset.videos]
+        return RunRecord(
+            recipe=self.recipe.written(),
+            data=str(self.dataset.root.resolve()),
+            more=[str(each.root.resolve()) for each in self.more],
+            data_id=digest([digest(v.name, v.ids, v.frames.tobytes(), v.labels.tobytes()) for v in videos]),
+            split=None if self.for_use else [fold.names() for fold in self.folds],
+            stage_folder=os.path.relpath(self.stage_folder, self.folder),
+        )
+
+    def require_unseen_tests(self, numbers: list[int]) -> None:
+        tests = [video for number in numbers for video in self.folds[number - 1].test]
+        for card in build.parents(self.recipe):
+            if seen := [v.name for v in tests if how_seen(card, marks_of(v, self.dataset.fps), v.patient)]:
+                raise TercetError(
+                    f"The model in `init` has seen the test videos {listing(seen)}, or their patients. "
+                    "Test on other videos."
+                )
+
+    def require_phases(self) -> None:
+        has_phases = any(dataset.phases for dataset in (self.dataset, *self.more))
+        if self.recipe.phase and not has_phases:
+            raise TercetError(f"phase=true needs phase labels, and {self.dataset.root} has none. Leave it out.")
+        members = self.recipe.each_member()
+        if not has_phases and any(member.phase for member in members):
+            say(f"{self.dataset.root} has no phases, so no member learns them.")
+        if repeated := len(members) - len(self.recipe.distinct_members(has_phases=has_phases)):
+            say(f"Leaving out {counted(repeated, 'member')} that would be the same as another.")
+
+    def prefix(self, number: int) -> str:
+        return f"fold {number}: " if len(self.folds) > 1 else ""
+
+    def frames(self, number: int) -> int:
+        fold = self.folds[number - 1]
+        return sum(len(video.frames) for video in fold.train + fold.validation)
+
+    def build(self, number: int, stages: Stages) -> build.Trained:
+        fold = self.folds[number - 1]
+        inputs = replace(self.inputs, train=fold.train, validation=fold.validation, more=self.overlap.kept(fold))
+        return build.build(
+            self.recipe.settled(self.frames(number)), inputs, stages, self.prefix(number), refit=self.for_use
+        )
+
+    def predict_stage(self, number: int) -> PredictStage:
+        label, model = f"{self.prefix(number)}test predictions", self.fold_folder(number) / "model"
+        return PredictStage(label, model, self.folds[number - 1].test, self.recipe)
+
+    def _kept(self, number: int) -> FoldRecord | None:
+        """A fold that other versions of the methods finished. An upgrade does not train it again."""
+        finished = read_run(self.folder).folds.get(number)
+        if finished is None or not finished.is_from_other_methods:
+            return None
+        try:
+            checked_weights(self.fold_folder(number) / "model")
+        except TercetError:
+            return None
+        say(f"{self.prefix(number)}Keeping the model that another version trained. To train anew, use another --out.")
+        return finished
+
+    def run_fold(self, number: int, workers: Workers, world: World) -> Evaluation | None:
+        fold, folder = self.folds[number - 1], self.fold_folder(number)
+        stages = Stages(self.stage_folder, workers, world)
+        if (finished := self._kept(number)) is None:
+            trained = self.build(number, stages)
+            build.save(trained, folder / "model")
+            finished = FoldRecord(
+                videos=fold.names(),
+                stages={},
+                left_out=list(self.overlap.left_out(fold).values()),
+                searches=[built.search for built in trained.validated if built.search],
+                methods={name: version for name, version in METHOD_VERSIONS.items() if name in stages.methods},
+            )
+        predicted = stages.get(self.predict_stage(number)).folder / "predictions" if fold.test else None
+        with self.lock():
+            if predicted:
+                merge([predicted], folder / "predictions")
+            if evaluation := self._score(folder, fold.test):
+                write_json(folder / "evaluation.json", evaluation.to_json())
+            finished.stages |= {done.folder.name: done.label for done in stages.used.values()}
+            finished.mean_ap = evaluation.mean_ap if evaluation else None
+            record = read_run(self.folder)
+            record.folds[number] = finished
+            record.write(self.folder)
+            self._gather(record)
+        return evaluation
+
+    def _score(self, folder: Path, videos: Sequence[Video]) -> Evaluation | None:
+        if not any(video.labels[video.fully_labelled].any() for video in videos):
+            return None
+        return evaluate(folder / "predictions", replace(self.dataset, videos=list(videos)))
+
+    @cached_property
+    def _tests_once(self) -> bool:
+        """Whether no video is a test video of two folds, so that their predictions can share a folder."""
+        tests = [video for fold in self.folds for video in fold.test]
+        return len(tests) == len({*tests})
+
+    def score_together(self, numbers: list[int]) -> Evaluation | None:
+        if len(numbers) < 2 or not self._tests_once:
+            return None
+        with self.lock():
+            return self._score(self.folder, [video for number in numbers for video in self.folds[number - 1].test])
+
+    def _gather(self, record: RunRecord) -> None:
+        """Put all finished folds' metrics in one file, and their predictions in one folder."""
+        stages = [stage for fold in record.folds.values() for stage in fold.stages.items()]
+        labels = {name: label for name, label in stages if (self.stage_folder / name).exists()}
+        histories = {
+            label: read_stage(self.stage_folder / name)["result"].get("history", []) for name, label in labels.items()
+        }
+        write_metrics(
+            self.folder / "metrics.csv", [{"stage": k, **row} for k, rows in histories.items() for row in rows]
+        )
+        tested = [number for number, fold in record.folds.items() if fold.videos["test"]]
+        if len(self.folds) > 1 and tested and self._tests_once:
+            own = {video.name for fold in self.folds for video in fold.test}
+            merge([self.fold_folder(n) / "predictions" for n in tested], self.folder / "predictions", withdrawn=own)

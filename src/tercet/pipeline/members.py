@@ -1,0 +1,118 @@
+"""The settings of one member of a model: its frame model, and what comes before and after that."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from tercet import plugins
+from tercet.errors import suggestion
+from tercet.methods.distillation import DistillSettings
+from tercet.methods.losses import LOSSES
+from tercet.methods.temporal import TemporalSettings
+from tercet.methods.terl import TerlSettings
+from tercet.models.spec import SmoothingSpec
+from tercet.outputs.registry import FURTHER
+from tercet.pipeline.overrides import merged
+from tercet.training.augment import Augment
+from tercet.training.optimizer import OptimizerSettings
+from tercet.training.settings import Settings
+
+
+class FrameSettings(Settings):
+    """Everything that decides one frame model's weights."""
+
+    backbone: str = "resnet18.a1_in1k"
+    weights: str = "pretrained"
+    """`pretrained`, `none`, or a local file of the backbone's weights."""
+    init: str | None = None
+    """A Tercet model to fine-tune."""
+    image_size: int = Field(224, ge=16, le=2048)
+    epochs: int = Field(10, ge=1, le=100_000)
+    epoch_share: float = Field(1.0, gt=0, le=1)
+    batch_size: int = Field(16, ge=2)
+    seed: int = Field(0, ge=0, lt=2**32)
+    drop_path: float = Field(0.0, ge=0, lt=1)
+    freeze: float = Field(0.0, ge=0, le=1)
+    """The share of the backbone's blocks, from the input on, that do not learn."""
+    residual: float | None = Field(None, ge=0)
+    """Compose each triplet from its parts, and add this much of its own evidence."""
+    select: Literal["last", "best"] = "last"
+    outputs: tuple[str, ...] = ()
+    """What to learn beside the triplets, wherever a dataset labels it: some outputs' names, or `all`."""
+    phase: bool = False
+    """Learn phases, and refuse data without them."""
+    mix: tuple[Annotated[float, Field(ge=0)], ...] = (0.375,)
+    """The share of each batch that comes from further datasets: one number for all together, or one for each."""
+    loss: str = "bce"
+    """One of `LOSSES`, or module:Name."""
+    loss_options: dict[str, Any] = {}
+    objective: str | None = None
+    """A `FrameObjective`, as module:Name."""
+    objective_options: dict[str, Any] = {}
+    sampler: str | None = None
+    """A `Sampler`, as module:Name."""
+    sampler_options: dict[str, Any] = {}
+    optimizer: OptimizerSettings = OptimizerSettings()
+    augment: Augment = Augment()
+    terl: TerlSettings | None = None
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+
+    def learns(self, output: str) -> bool:
+        return bool({output, "all"} & set(self.outputs)) or (output == "phase" and self.phase)
+
+    @field_validator("outputs", "mix", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return () if value is None else value if isinstance(value, list | tuple) else (value,)
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> "FrameSettings":
+        known = ["all", *(output.name for output in FURTHER)]
+        for name in (name for name in self.outputs if name not in known):
+            raise ValueError(f"outputs: there is no '{name}'. {suggestion(name, known)}")
+        if not self.mix or sum(self.mix) >= 1:
+            raise ValueError(f"mix: expected shares that add up to under 1, such as 0.375; found {list(self.mix)}.")
+        if self.loss not in LOSSES and not plugins.is_reference(self.loss):
+            raise ValueError(f"loss: expected {', '.join(LOSSES)} or module:Name; found '{self.loss}'.")
+        if self.objective and self.terl:
+            raise ValueError("`objective` takes TERL's place. Set `terl: null`, or leave it out.")
+        for key in ("loss", "objective", "sampler"):
+            if getattr(self, f"{key}_options") and not plugins.is_reference(getattr(self, key)):
+                raise ValueError(f"{key}_options are for your own code. Name it as `{key}: module:Name`.")
+        return self
+
+
+class SmoothingSettings(Settings, SmoothingSpec):
+    pass
+
+
+class MemberSettings(FrameSettings):
+    """A frame model, with the teachers before it and the temporal model after it."""
+
+    distill: DistillSettings | None = None
+    head_prior: float | None = Field(None, gt=0)
+    """Fit the trained head again, under a prior that expects logits to vary by this much."""
+    temporal: TemporalSettings | None = None
+    smoothing: SmoothingSettings | None = None
+    """Where there is no temporal model."""
+
+    def frame(self, changes: Mapping[str, Any] | None = None) -> FrameSettings:
+        return FrameSettings(**merged(self.model_dump(include=set(FrameSettings.model_fields)), changes or {}))
+
+    def teacher(self) -> FrameSettings:
+        assert self.distill is not None
+        return self.frame(self.distill.teacher)
+
+    @property
+    def selects(self) -> bool:
+        """Whether anything is chosen on validation videos."""
+        searches = self.distill is not None and self.distill.from_epochs is None
+        return searches or "best" in (self.select, self.temporal and self.temporal.select)
+
+    @model_validator(mode="after")
+    def _teacher_is_sound(self) -> "MemberSettings":
+        if self.distill and max(self.distill.from_epochs or [0]) > (epochs := self.teacher().epochs):
+            raise ValueError(f"distill.from_epochs goes past the teacher's {epochs} epochs.")
+        return self

@@ -1,0 +1,74 @@
+"""A frame model as its training starts: what it will give, and its first weights."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tercet.errors import TercetError
+from tercet.methods.plain import start_at_prior
+from tercet.models.backbone import frame_spec, freeze_first, new_backbone, traits
+from tercet.models.frame import FrameModel
+from tercet.models.spec import FrameSpec
+from tercet.models.store import Stored, read_spec
+from tercet.outputs.base import Classes
+from tercet.outputs.registry import FURTHER
+from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.members import FrameSettings
+
+
+def start_id(settings: FrameSettings) -> str:
+    """What the first weights are, wherever their file is."""
+    if settings.init:
+        return read_spec(settings.init).card.id
+    if settings.weights in ("pretrained", "none"):
+        return settings.weights
+    with Path(settings.weights).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def further_outputs(settings: FrameSettings, inputs: Inputs) -> dict[str, Classes]:
+    """The classes of each output that is wanted, that the datasets label, and that the backbone can give."""
+    wanted = {output: output.classes(inputs.datasets) for output in FURTHER if settings.learns(output.name)}
+    return {
+        output.name: classes
+        for output, classes in wanted.items()
+        if classes and (output.has_rows or traits(settings.backbone).grids)
+    }
+
+
+def planned_spec(settings: FrameSettings, inputs: Inputs) -> FrameSpec:
+    """What the trained model will be. Refuses settings that cannot work, before any work is done."""
+    head = {"outputs": further_outputs(settings, inputs), "residual": settings.residual}
+    if settings.init is None:
+        if settings.weights not in ("pretrained", "none") and not Path(settings.weights).is_file():
+            raise TercetError(f"weights: expected 'pretrained', 'none' or a file; there is no {settings.weights}.")
+        return frame_spec(settings.backbone, settings.image_size).model_copy(update=head)
+    members = read_spec(settings.init).members
+    parent = members[0].frame
+    if len(members) > 1:
+        raise TercetError(f"{settings.init}: is an ensemble. Fine-tune a model that has a single backbone.")
+    if (parent.backbone, parent.image_size) != (settings.backbone.split(".")[0], settings.image_size):
+        raise TercetError(
+            f"{settings.init}: is a {parent.backbone} at {parent.image_size} px, and a fine-tuned model stays so. "
+            "Leave backbone and image_size unset."
+        )
+    return parent.model_copy(update=head | {"antialias": True})  # As the frames that it now trains on are.
+
+
+def new_model(settings: FrameSettings, inputs: Inputs) -> tuple[FrameModel, dict[str, np.ndarray]]:
+    """The model, and its hard targets."""
+    spec = planned_spec(settings, inputs)
+    torch.manual_seed(settings.seed)
+    name, weights = (spec.backbone, "none") if settings.init else (settings.backbone, settings.weights)
+    model = FrameModel(spec, inputs.vocabulary, new_backbone(name, spec, weights, settings.drop_path))
+    targets = inputs.targets(model.layout)
+    start_at_prior(model.head, model.layout.joined(targets))
+    if spec.residual is not None:
+        for parameter in model.head.parameters():
+            parameter.data[model.layout.heads["triplet"]] = 0
+    freeze_first(model.backbone, settings.freeze)
+    if settings.init:
+        model.inherit(Stored(settings.init).first_frame_model())
+    return model, targets
