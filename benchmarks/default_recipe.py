@@ -17,7 +17,7 @@ RESNET = {"backbone": "resnet18.a1_in1k", "image_size": 112, "batch_size": 16, "
 SWIN = {"image_size": 112, "epochs": 6, "freeze": 0.55}
 # The rivals get the default's rate, schedule and frozen share. Their own are for tens of thousands of steps.
 TUNED = {"freeze": 0.55, "optimizer": {"name": "adamw", "lr": 3e-3, "weight_decay": 0.05, "warmup": 0.1, "end": 0}}
-OURS, THEIRS = RESNET | {"epochs": 12}, RESNET | TUNED | {"epochs": 12}
+OURS, THEIRS = RESNET | {"epochs": 12, "outputs": None}, RESNET | TUNED | {"epochs": 12}
 TERL = THEIRS | {"epochs": 7, "epoch_share": 1, "terl.bank_size": 1024, "terl.momentum": 0.99}
 TCN = {"kind": "tcn", "width": 64, "layers": 6, "epochs": 100, "optimizer": {"lr": 1e-3, "warmup": 0.1}}
 # One set of teachers for all students, since they alone take longer than a whole run of any other row.
@@ -48,7 +48,7 @@ STUDIES = {  # The seeds, and each row's recipe and settings.
         (10,),
         {
             "baseline": ("baseline", SWIN | {"optimizer.lr": 3e-4, "optimizer.head_lr": 10, "optimizer.warmup": 0.1}),
-            "tercet": ("tercet", SWIN),
+            "tercet": ("tercet", SWIN | {"outputs": None}),
         },
     ),
 }

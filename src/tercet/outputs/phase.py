@@ -16,12 +16,18 @@ if TYPE_CHECKING:
 
     from tercet.models.temporal import State
 
-EVIDENCE_PER_S = 0.3
+EVIDENCE_PER_S = 0.5
 """Neighbouring frames are far from independent, so a second of them counts as this much of one observation."""
-LEAST_LOG = -4.0
+LEAST_LOG = -6.0
 """No frame counts against a phase by more than this, however sure the model is."""
-_PRIOR_CHANGES, _PRIOR_S = 0.02, 60.0
-"""Every change of phase counts as seen this often, and every phase as seen for this long, before any labels are."""
+STEPS = 4
+"""A phase is a chain of this many hidden steps, which makes it unlikely to end soon after it began."""
+SURPRISE_PER_S = 1e-10
+"""The chance of a change that the labels never showed."""
+FORGETTING_S = 60.0
+"""Where frames are missing, what was known before them fades by e in this time."""
+_PRIOR_S = 60.0
+"""Every phase counts as seen for this long, before any labels are."""
 
 
 def _indices(dataset: Dataset, video: Video, classes: Classes) -> np.ndarray:
@@ -50,7 +56,7 @@ class Phase(Output):
 
     def fit(self, datasets: Sequence[Dataset], classes: Classes) -> dict[str, Any]:
         """How often, for each second spent in a phase, it gave way to each other one."""
-        changes, seconds = _PRIOR_CHANGES * (1 - np.eye(len(classes))), np.full(len(classes), _PRIOR_S)
+        changes, seconds = np.zeros((len(classes),) * 2), np.full(len(classes), _PRIOR_S)
         for dataset in datasets:
             for video in dataset.videos:
                 phases = _indices(dataset, video, classes)
@@ -61,7 +67,7 @@ class Phase(Output):
         return {"rates": [[float(f"{rate:.4g}") for rate in row] for row in changes / seconds[:, None]]}
 
     def memory(self, learned: Learned) -> tuple[int, int]:
-        return 1, len(learned.classes)
+        return 1, len(learned.classes) * STEPS
 
     def finish(self, members: Sequence[Tensor], context: Context, state: State | None) -> Tensor:
         """A hidden Markov model's forward pass: each phase's probability, given this frame and all before it."""
@@ -71,17 +77,22 @@ class Phase(Output):
         # The head's outputs are sigmoids, so they are made to add up to one here.
         logs = (torch.nn.functional.logsigmoid(torch.stack(list(members))).softmax(2).mean(0) + 1e-9).log()
         rates = logs.new_tensor(context.learned.parameters["rates"])
-        leaving = rates.sum(1)
-        ends = rates / leaving.clamp(min=1e-12)[:, None]
+        ends = rates / rates.sum(1, keepdim=True).clamp(min=1e-12)
         stamps = torch.cat([state.stamps, context.frames + 1])
         gaps = (stamps[1:] - stamps[:-1]).float()[:, None] / context.fps
         weights = (EVIDENCE_PER_S * gaps).clamp(max=1) * context.lit[:, None]
-        evidence, staying = (weights * logs.clamp(min=LEAST_LOG)).exp(), (-gaps * leaving).exp()
-        belief, beliefs = state.memory[0] + (state.stamps == 0), []  # At the start, any phase is as likely.
+        evidence, moving = (weights * logs.clamp(min=LEAST_LOG)).exp(), 1 - (-STEPS * gaps * rates.sum(1)).exp()
+        kept = (-(gaps - 1 / context.fps).relu() / FORGETTING_S).exp()
+        anywhere = (1 - kept + SURPRISE_PER_S * gaps) / state.memory.numel()
+        # At the start, any step of any phase is as likely.
+        belief, beliefs = state.memory.view(STEPS, -1) + (state.stamps == 0) / state.memory.numel(), []
         for frame in range(len(logs)):
-            belief = (belief * staying[frame] + (belief * (1 - staying[frame])) @ ends) * evidence[frame]
-            beliefs.append(belief := belief / belief.sum())
-        state.memory.copy_(belief[None])
+            moved = belief * moving[frame]
+            belief = belief * (1 - moving[frame]) + torch.cat([moved[-1:] @ ends, moved[:-1]])
+            belief = (belief * kept[frame] + anywhere[frame]) * evidence[frame]
+            belief = belief / belief.sum()
+            beliefs.append(belief.sum(0))
+        state.memory.copy_(belief.view(1, -1))
         state.stamps.copy_(stamps[-1:])
         return torch.stack(beliefs)
 

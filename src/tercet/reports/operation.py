@@ -80,7 +80,7 @@ def write_operation(operation: Operation, extras: Extras, root: Path, place: str
         _true_timelines(operation, dataset),
     )
     titles = {each.action: tuple(each.action.split("/", 1)) for each in further + further_truth}
-    classes |= {name: {"parts": parts, "colour": _LAST_COLOUR} for name, parts in titles.items()}
+    classes |= {name: {"parts": parts, "colour": _LAST_COLOUR, "further": True} for name, parts in titles.items()}
     columns = {name: column for column, name in enumerate(classes)}
     best = np.argsort(-operation.scores, axis=1, kind="stable")[:, :_TOP]
     data = {

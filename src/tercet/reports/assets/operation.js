@@ -114,15 +114,20 @@ function frameRow() {
 function showBoxes() {
   const row = frameRow(), layer = byId("boxes");
   const boxes = byId("show-boxes")?.checked && video.videoWidth && row !== null ? data.boxes[row] : [];
-  layer.replaceChildren(...boxes.map(({ action, score, x, y, w, h }) => {
+  layer.replaceChildren(...boxes.map(({ action, x, y, w, h }) => {
     const box = element("div", x + w / 2 > 0.5 ? "box right" : "box");
-    box.append(element("span", "", `${action} ${Math.round(100 * score)}%`));
+    box.append(element("span", "", action));
     Object.assign(box.style, { left: `${100 * x}%`, top: `${100 * y}%`, width: `${100 * w}%`, height: `${100 * h}%` });
     return box;
   }));
   if (!boxes.length) return;
   const scale = Math.min(video.clientWidth / video.videoWidth, video.clientHeight / video.videoHeight);
   Object.assign(layer.style, { width: `${scale * video.videoWidth}px`, height: `${scale * video.videoHeight}px` });
+}
+
+function goingOn(kind) {
+  return rows.filter((row) => row.kind === kind).flatMap(({ segments }) => segments)
+    .filter(([, start, end]) => start <= now && now < end).map(([column]) => data.classes[column]);
 }
 
 function showNow() {
@@ -138,11 +143,11 @@ function showNow() {
     item.style.setProperty("--share", percent);
     return item;
   }));
+  const further = goingOn("predicted").filter((each) => each.further).map(({ parts }) => parts.join(": "));
   byId("top-note").textContent =
-    hidden ? `This part of the video is hidden: ${hidden[2]}.` : row === null ? "No frame was scored here." : "";
+    hidden ? `This part of the video is hidden: ${hidden[2]}.` : row === null ? "No frame was scored here." : further.join(", ");
   if (data.labelled) {
-    const going = rows.filter(({ kind }) => kind === "true").flatMap(({ segments }) => segments)
-      .filter(([, start, end]) => start <= now && now < end).map(([column]) => data.classes[column].name);
+    const going = goingOn("true").map(({ name }) => name);
     const texts = going.length ? going : [hidden ? "Hidden" : within(data.labelled) ? "No action" : "Not labelled"];
     byId("truth").replaceChildren(...texts.map((text) => element("li", going.length ? "" : "quiet", text)));
   }
