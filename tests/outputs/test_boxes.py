@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, with_tools, write_predictions
+from helpers import SMALL, TINY, weights_of, with_tools, write_predictions
 from PIL import Image
 
 import tercet
 from tercet.data.dataset import BoxLabels, Dataset, Video
+from tercet.models.backbone import frame_spec
+from tercet.models.frame import FrameModel
 from tercet.outputs.base import Values
 from tercet.outputs.boxes import Boxes, _unpacked
 from tercet.runtime import Runtime
@@ -155,3 +157,19 @@ def test_another_tools_boxes_are_scored_and_pixels_refused(tmp_path, boxed_data)
     (folder / "boxes/case1.csv").write_text("frame,action,score,x,y,w,h\n0,hook/cut/duct,0.9,10,10,20,20")
     with pytest.raises(tercet.TercetError, match="row 2"):
         tercet.evaluate(folder, boxed_data)
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "test_vit", "test_convnext", "swin_tiny_patch4_window7_224"])
+def test_the_instrument_head_leaves_the_pooled_features_as_they_are(backbone):
+    spec = frame_spec(backbone, 64).model_copy(update={"outputs": {"boxes": SMALL.names}})
+    model, images = FrameModel(spec, SMALL).eval(), 255 * torch.rand(2, 3, 64, 64)
+    encoded = model(images)
+    torch.testing.assert_close(encoded["features"], model.backbone(model.normalised(images)))
+    assert encoded["boxes"].shape[:2] == (2, 8) and encoded["boxes"].isfinite().all()
+
+
+def test_without_boxes_the_model_is_the_one_that_learns_none(tmp_path, video_data):
+    models = [
+        tercet.train(video_data, tmp_path / str(each), set=TINY | {"outputs": each}).model for each in ("all", None)
+    ]
+    assert weights_of(models[0]) == weights_of(models[1])

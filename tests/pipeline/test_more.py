@@ -104,3 +104,29 @@ def test_labels_without_pictures_teach_the_order_of_phases(tmp_path, boxed_data)
     model = tercet.train(data, tmp_path / "run", more=[more], set=TINY | {"epochs": 1}).model
     rates = read_spec(model).card.outputs["phase"].parameters["rates"]
     assert rates[1][0] == pytest.approx(rates[0][1])
+
+
+def test_unlabelled_frames_of_data_neither_validate_nor_score(tmp_path, boxed_data):
+    data = tercet.load_dataset(boxed_data)
+    data["case1"].partial = {(None,) * 3: np.ones(32, bool)}
+    data["case0"].partial = data["case2"].partial = {("hook", None, None): np.arange(32) < 8}
+    (split := tmp_path / "split.yaml").write_text("{train: [case0], validation: [case1], test: [case2]}")
+    temporal = {"kind": "tcn", "stages": 1, "layers": 2, "width": 8, "epochs": 2}
+    run = tercet.train(data, tmp_path / "run", split=split, set=TINY | {"select": "best", "temporal": temporal})
+    assert run.evaluations[1].frames == 24 and read_spec(run.model).card.thresholds is None
+    assert "have changed" not in tercet.report(run.folder, tmp_path / "r", labels=data).read_text()
+
+
+def test_two_processes_train_on_further_datasets_too(tmp_path, boxed_data):
+    more, changes = (
+        write_voc(tmp_path / "voc", {"a": 7}, 8),
+        TINY | {"epochs": 1, "backbone": "test_vit", "device": "cpu"},
+    )
+    changes |= {"precision": "fp32"}
+    runs = [
+        tercet.train(boxed_data, tmp_path / str(n), more=[more], set=changes, jobs=tercet.Jobs(1, n)) for n in (1, 2)
+    ]
+    losses = [
+        json.loads(next(run.folder.glob("stages/*/stage.json")).read_text())["result"]["history"][0] for run in runs
+    ]
+    assert losses[0]["loss_boxes"] == pytest.approx(losses[1]["loss_boxes"], rel=1e-3)

@@ -1,5 +1,6 @@
 """The outputs that a model can have beside its triplets. A new one is a file in this folder, and an entry here."""
 
+from tercet.errors import TercetError
 from tercet.outputs.actions import Part, Triplets
 from tercet.outputs.base import Output
 from tercet.outputs.boxes import Boxes
@@ -10,4 +11,7 @@ FURTHER: list[Output] = [Phase(), Boxes()]
 
 
 def output_named(name: str) -> Output:
-    return next(each for each in (Triplets(), *map(Part, PARTS), *FURTHER) if each.name == name)
+    for output in (Triplets(), *map(Part, PARTS), *FURTHER):
+        if output.name == name:
+            return output
+    raise TercetError(f"The model has the output '{name}', which this version does not know. Upgrade Tercet.")

@@ -13,6 +13,7 @@ from tercet.files import PathLike
 from tercet.folders import require_empty, whole_folder
 from tercet.media.copies import write_copy
 from tercet.media.times import Spans
+from tercet.outputs.registry import FURTHER
 from tercet.predictions.folder import Predictions
 from tercet.predictions.footage import Footage
 from tercet.predictions.operation import Operation, read_operation
@@ -24,7 +25,7 @@ from tercet.vocabulary import Vocabulary, class_key
 def matching(pattern: str, vocabulary: Vocabulary, further: Sequence[str] = ()) -> set[str]:
     """The classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special.
 
-    The `further` names, such as `phase/preparation`, fit only a pattern that begins with their first word.
+    The `further` names, such as `phase/preparation`, are matched whole.
     """
     literal = class_key(pattern).replace("[", "[[]")
     found = {
@@ -32,8 +33,7 @@ def matching(pattern: str, vocabulary: Vocabulary, further: Sequence[str] = ()) 
         for name, triplet in zip(vocabulary.names, vocabulary.triplets, strict=True)
         if any(fnmatchcase(class_key(text), literal) for text in (name, *triplet))
     }
-    own = [name for name in further if class_key(name.split("/")[0]) == literal.split("/")[0]]
-    found |= {name for name in own if fnmatchcase(class_key(name), literal)}
+    found |= {name for name in further if fnmatchcase(class_key(name), literal)}
     if not found:
         raise TercetError(f"No class matches '{pattern}'. {suggestion(pattern, [*vocabulary.names, *further])}")
     return found
@@ -61,8 +61,9 @@ def find(
         require_empty(Path(clips))  # An earlier clip could show what is now to be left out.
     found: list[Segment] = []
     plans, notes = {}, set()
+    named = [output for output in FURTHER if class_key(pattern).startswith(f"{class_key(output.name)}/")]
     for name in opened.files:
-        operation = read_operation(opened, name, threshold)
+        operation = read_operation(opened, name, threshold, outputs=named)
         further = [
             title for output in operation.timelines for title in output.titles(operation.outputs[output].classes)
         ]

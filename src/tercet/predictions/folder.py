@@ -132,9 +132,9 @@ class Predictions:
     def __getitem__(self, video: str) -> Scores:
         return read_scores(self.files[video])
 
-    def outputs(self, video: str, frames: np.ndarray) -> dict[Output, Values]:
+    def outputs(self, video: str, frames: np.ndarray, wanted: Sequence[Output] = FURTHER) -> dict[Output, Values]:
         """These frames' values of each further output that the video has a file of. Another tool's files count too."""
-        files = {output: _output_file(self.files[video], output) for output in FURTHER}
+        files = {output: _output_file(self.files[video], output) for output in wanted}
         return {output: output.read(file, frames) for output, file in files.items() if file.is_file()}
 
     def card(self, video: str) -> Card | None:

@@ -1,5 +1,6 @@
 """One video's predictions, with all that is needed to show them: classes, rate, thresholds and hidden spans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -55,9 +56,13 @@ class Operation:
 
 
 def read_operation(
-    predictions: Predictions, name: str, threshold: float | None, dataset: Dataset | None = None
+    predictions: Predictions,
+    name: str,
+    threshold: float | None,
+    dataset: Dataset | None = None,
+    outputs: Sequence[Output] = (),
 ) -> Operation:
-    """Another tool's bare table follows the dataset's classes, or else CholecT50's."""
+    """Another tool's bare table follows the dataset's classes, or else CholecT50's. Only these `outputs` are read."""
     scores, card, path = predictions[name], predictions.card(name), predictions.files[name]
     vocabulary = card.vocabulary if card else dataset.vocabulary if dataset else CHOLEC
     if scores.classes and scores.classes != vocabulary.names:
@@ -73,5 +78,5 @@ def read_operation(
     if not card and scores.times is not None and scores.times[-1] > 0:
         fps = float(scores.frames[-1] / scores.times[-1])
     cuts, note = thresholds_of(card, vocabulary, threshold)
-    outputs = predictions.outputs(name, scores.frames)
-    return Operation(name, scores.frames, scores.probabilities, fps, vocabulary, card, cuts, note, outputs)
+    further = predictions.outputs(name, scores.frames, outputs)
+    return Operation(name, scores.frames, scores.probabilities, fps, vocabulary, card, cuts, note, further)

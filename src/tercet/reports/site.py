@@ -10,6 +10,7 @@ from tercet.data.spans import precise_clock
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike, read_versioned, write_text
 from tercet.folders import whole_folder
+from tercet.outputs.registry import FURTHER
 from tercet.predictions.folder import Predictions
 from tercet.predictions.footage import Footage
 from tercet.predictions.operation import read_operation
@@ -97,7 +98,7 @@ def _write_operations(extras: Extras, threshold: float | None, folder: Path, may
     listed, notes = [], set()
     hidden: list[list[object]] = [["video", "start", "end", "reason"]]
     for name in predictions.files:
-        operation = read_operation(predictions, name, threshold, extras.dataset)
+        operation = read_operation(predictions, name, threshold, extras.dataset, FURTHER)
         operation = operation.hiding(footage.hidden(name, operation.fps, operation.duration))
         operation.hidden.announce(name)
         hidden += [
