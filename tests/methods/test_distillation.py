@@ -152,7 +152,7 @@ def test_importing_sd_swin(tmp_path, frames_data):
     found = ours(image)["logits"].sigmoid()
     torch.testing.assert_close(found[:, :100], theirs[:, :100].sigmoid(), atol=1e-4, rtol=0)
     clip = 106 + CHOLEC_PART_ORDER["verb"].index("clip")
-    torch.testing.assert_close(found[0, ours.outputs.rows.index(("verb", "clip"))], theirs[0, clip].sigmoid())
+    torch.testing.assert_close(found[0, ours.layout.rows.index(("verb", "clip"))], theirs[0, clip].sigmoid())
     stripes = np.tile(np.array([0, 0, 255, 0], np.uint8)[:, None], (896, 224, 3))
     assert (model.prepare(Image.fromarray(stripes))[0] == 128).all()  # The middle two of each four, as OpenCV takes.
     assert model.card.vocabulary == CHOLEC and len(model.card.trained_on) == 36
