@@ -2,7 +2,7 @@
 
 python benchmarks/phases.py PHASE_LOGITS    # a CSV for each operation: second, true_phase, and seven logits
 
-The rates of change are counted on TUNING, where the constants of `outputs/phase.py` were also chosen.
+The rates of change are counted on TUNING, where the constants of `models/course.py` were also chosen.
 """
 
 import sys
@@ -13,8 +13,9 @@ import torch
 
 from tercet.data.dataset import Dataset, Video
 from tercet.evaluation.layout import markdown
-from tercet.models.temporal import State
-from tercet.outputs.base import Context, Learned, Values
+from tercet.methods.counting import count_course
+from tercet.models.course import STEPS, Course
+from tercet.outputs.base import Values
 from tercet.outputs.phase import Phase
 from tercet.vocabulary import CHOLEC, CHOLEC_PHASES
 
@@ -32,17 +33,19 @@ def read(numbers):
     return Dataset(Path(), "", CHOLEC, 1, list(logits), CHOLEC_PHASES), logits
 
 
-def decoded(video, logits, learned):
-    context = Context(learned, CHOLEC, logits, torch.tensor(video.frames), 1, torch.ones(len(logits), dtype=bool))
-    return Phase().finish([logits], context, State.empty(Phase().memory(learned), "cpu"))
+def decoded(video, logits, course):
+    lit = torch.ones(len(logits), dtype=bool)
+    return course(logits, None, torch.tensor(video.frames), 1, lit, course.empty()).unflatten(1, (STEPS, -1)).sum(1)
 
 
 def main():
-    learned = Learned(classes=CHOLEC_PHASES, parameters=Phase().fit([read(TUNING)[0]], CHOLEC_PHASES))
+    course = Course(len(CHOLEC_PHASES))
+    count_course(course, [read(TUNING)[0]], CHOLEC_PHASES)
+    course.pictures.fill_(1)  # The logits are of a model that learned from many operations.
     rows = [["Operations", "", "Accuracy", "Jaccard", "Segments", "True"]]
     for numbers in (TUNING, SCORED, *([each] for each in SCORED)):
         dataset, logits = read(numbers)
-        both = {"raw": logits, "decoded": {video: decoded(video, own, learned) for video, own in logits.items()}}
+        both = {"raw": logits, "decoded": {video: decoded(video, own, course) for video, own in logits.items()}}
         for name, values in both.items():
             figures = Phase().score(
                 dataset, {video: Values(CHOLEC_PHASES, own.numpy()) for video, own in values.items()}

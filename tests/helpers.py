@@ -8,6 +8,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from tercet.data.dataset import Dataset, Video
 from tercet.media.sources import VideoFile
 from tercet.predictions.card import Card
 from tercet.predictions.folder import PredictionWriter
@@ -214,3 +215,12 @@ def write_boxed_dataset(root, videos=3, length=32):
         content = {"fps": 1, "categories": categories, "annotations": rows}
         (root / "labels" / f"case{number}.json").write_text(json.dumps(content))
     return root
+
+
+def phased_dataset(*phases, names=("a", "b", "c"), fps=1):
+    """A video without pictures for each list of phases. Phase n has triplet 2n in every frame."""
+    videos = [
+        Video(f"v{number}", np.arange(len(own)), 2 * np.array(own)[:, None] == np.arange(5), phases=np.array(own))
+        for number, own in enumerate(phases)
+    ]
+    return Dataset(Path(), "", SMALL, fps, videos, names)

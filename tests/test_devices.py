@@ -89,6 +89,8 @@ def test_prediction_stepping_and_activation_maps(tmp_path, trained):
     with OneDevice():
         for count, states in ((5, None), (1, model.network.empty_states())):
             encoded, lit = model.encode([np.zeros((count, 32, 32, 3), np.uint8)])
-            assert model.network.triplets(encoded, META.put(np.arange(count)), lit, states).is_meta
+            frames, network = META.put(np.arange(count)), model.network
+            votes = network.votes(encoded, frames, states)
+            assert network.finish(encoded, votes, frames, 1, lit, network.empty_courses())[0].is_meta
         image = META.images(np.zeros((1, 32, 32, 3), np.uint8))[0]
         assert activation_map(model.network.each()[0].frame, image, 0).is_meta

@@ -14,6 +14,8 @@ from tercet.errors import TercetError, listing
 PARTS = ("instrument", "verb", "target")
 COMPONENTS = ("i", "v", "t", "iv", "it", "ivt")
 MAX_CLASSES = 10_000
+UNKNOWN = "?"
+"""Stands for a part of an action that is not known."""
 HEAD_SHARE = 0.11
 """A class in more than this share of the training frames is a head class: 10,000 of CholecT45's 90,489."""
 
@@ -49,9 +51,16 @@ class Component:
 
     def project(self, values: np.ndarray) -> np.ndarray:
         """[frames, triplets] → [frames, classes]: the maximum over each class's triplets."""
+        return self._reduced(np.maximum, values)
+
+    def total(self, probabilities: np.ndarray) -> np.ndarray:
+        """The same with the sum, up to 1."""
+        return self._reduced(np.add, probabilities).clip(max=1)
+
+    def _reduced(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         order = np.argsort(self.of_triplet, kind="stable")
         starts = np.searchsorted(self.of_triplet[order], np.arange(len(self.names)))
-        return np.maximum.reduceat(values[:, order], starts, axis=1)
+        return operation.reduceat(values[:, order], starts, axis=1)
 
 
 @dataclass(frozen=True)

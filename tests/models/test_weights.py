@@ -21,7 +21,7 @@ from tercet.pipeline import versions
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.members import FrameSettings
-from tercet.predictions.thresholds import fit_thresholds
+from tercet.predictions.thresholds import CALIBRATED_THRESHOLD, fit_thresholds
 from tercet.training.optimizer import OptimizerSettings
 
 
@@ -33,13 +33,12 @@ def loaded(tmp_path, name, content, size=32):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda own: {"teacher": own},
-        lambda own: {f"backbone.{name}": tensor for name, tensor in own.items()},
+        lambda own: {"teacher": {f"backbone.{name}": tensor for name, tensor in list(own.items())[3:]}},
         lambda own: dict(list(own.items())[:-9]),
         lambda own: timm.create_model("test_vit").state_dict(),
         lambda own: timm.create_model("test_resnet", layers=[1, 2, 1, 1]).state_dict(),
     ],
-    ids=["nested", "prefixed", "cut short", "another architecture", "a deeper one"],
+    ids=["nested and cut short", "cut short", "another architecture", "a deeper one"],
 )
 def test_a_weights_file_that_does_not_fit_whole_is_refused_with_a_count(tmp_path, spoil):
     with pytest.raises(TercetError, match=r"\d+ of the \d+ tensors of test_resnet fit"):
@@ -108,20 +107,22 @@ def test_a_mended_method_spares_a_finished_run_and_reuses_no_stage(tmp_path, fra
     assert not trains("first") and trains("fourth")
 
 
-def test_validation_scores_the_model_that_ships(tmp_path):
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_validation_scores_the_model_that_ships(tmp_path, calibrate):
     data = write_frames_dataset(tmp_path / "data", videos=2)
     for path in sorted(data.glob("videos/case1/*"))[::3]:
         Image.new("RGB", (40, 30)).save(path)
     (split := tmp_path / "split.yaml").write_text("{train: [case0], validation: [case1]}")
-    model = tercet.train(data, tmp_path / "run", split=split, set=TINY | {"precision": "fp32", "select": "best"}).model
+    model = tercet.train(
+        data, tmp_path / "run", split=split, set=TINY | {"precision": "fp32", "select": "best", "calibrate": calibrate}
+    ).model
     tercet.predict(shipped := tercet.load(model, precision="fp32"), data / "videos/case1", tmp_path / "p")
     result = json.loads(next(tmp_path.glob("run/stages/frame-*/stage.json")).read_text())["result"]
     assert tercet.evaluate(tmp_path / "p", data, allow_seen=True).mean_ap["ivt"] == pytest.approx(
         result["validation_ap"]
     )
-    fitted = fit_thresholds(
-        tercet.load_dataset(data)["case1"].labels, shipped.predict(data / "videos/case1").probabilities
-    )
+    labels, scores = tercet.load_dataset(data)["case1"].labels, shipped.predict(data / "videos/case1").probabilities
+    fitted = fit_thresholds([labels], [scores], CALIBRATED_THRESHOLD if calibrate else None)
     assert shipped.card.thresholds == pytest.approx(fitted, abs=1e-4)
 
 

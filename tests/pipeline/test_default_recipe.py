@@ -13,7 +13,7 @@ from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
 from tercet.pipeline import estimate
 from tercet.pipeline.recipe import load_recipe
-from tercet.predictions.thresholds import fit_thresholds
+from tercet.predictions.thresholds import CALIBRATED_THRESHOLD, fit_thresholds
 
 UNSIZED = {"backbone": "test_resnet", "weights": "none", "image_size": 32}
 
@@ -67,7 +67,8 @@ def test_thresholds_are_fitted_to_the_final_scores(tmp_path, frames_data, head_p
     changes = TINY | {"precision": "fp32", "head_prior": head_prior}
     model = tercet.load(tercet.train(frames_data, tmp_path / "run", split=split, set=changes).model, precision="fp32")
     scores, labels = model.predict(frames_data / "videos/case1"), tercet.load_dataset(frames_data)["case1"].labels
-    assert model.card.thresholds == pytest.approx(fit_thresholds(labels, scores.probabilities), abs=1e-4)
+    expected = fit_thresholds([labels], [scores.probabilities], CALIBRATED_THRESHOLD)
+    assert model.card.thresholds == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_finished_run_is_not_replaced_by_one_that_differs_in_smoothing(tmp_path, frames_data):

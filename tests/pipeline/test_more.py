@@ -8,7 +8,7 @@ from PIL import Image
 
 import tercet
 from tercet.data.splits import Fold
-from tercet.models.store import read_spec
+from tercet.models.store import Stored, read_spec
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.more import Overlap
 from tercet.training.batches import Mixture
@@ -102,7 +102,7 @@ def test_labels_without_pictures_teach_the_order_of_phases(tmp_path, boxed_data)
     backwards = [replace(video, source=None, phases=video.phases[::-1]) for video in data.videos]
     more = replace(data, root=tmp_path / "labels", videos=backwards)
     model = tercet.train(data, tmp_path / "run", more=[more], set=TINY | {"epochs": 1}).model
-    rates = read_spec(model).card.outputs["phase"].parameters["rates"]
+    rates = Stored(model).weights["members.0.readout.course.rates"].tolist()
     assert rates[1][0] == pytest.approx(rates[0][1])
 
 

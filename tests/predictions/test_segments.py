@@ -51,8 +51,17 @@ def test_the_threshold_has_the_best_f1(seed):
 
 def test_a_rare_class_leans_on_the_shared_threshold():
     labels = np.stack([np.arange(600) < 300, np.arange(600) < 1, np.zeros(600, bool)], axis=1)
-    common, rare, absent = fit_thresholds(labels, np.where(labels, [0.8, 0.1, 0], [0.4, 0.02, 0.01]))
+    common, rare, absent = fit_thresholds([labels], [np.where(labels, [0.8, 0.1, 0], [0.4, 0.02, 0.01])])
     assert common == absent == pytest.approx(0.6) and rare == pytest.approx((0.06 + 30 * 0.6) / 31, abs=1e-3)
+
+
+def test_calibrated_thresholds_leave_their_default_as_videos_grow_in_number():
+    labels = np.stack([np.arange(600) < 300] * 2, axis=1)
+    others = labels & [True, False]
+    scores = [np.where(labels, [0.8, 0.02], [0.6, 0.0]), np.where(others, 0.8, [0.6, 0.0])]
+    few, many = (fit_thresholds([labels] + [others] * n, scores[:1] + scores[1:] * n, 0.3) for n in (1, 39))
+    assert 0.3 < few[0] < 0.41 and many[0] == pytest.approx(0.7, abs=0.01)
+    assert many[1] == pytest.approx(0.7, abs=0.01)  # One video's class scores low out of fold, and keeps no low cut.
 
 
 def test_subtitles_do_not_overlap_and_stay_text():

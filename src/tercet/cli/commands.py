@@ -89,6 +89,10 @@ def train(
     more: Annotated[
         list[Path] | None, Argument(metavar="[MORE]...", help="Further datasets, whose labels may be partial.")
     ] = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        Option(metavar="INPUT", help="Video that nobody labelled, to learn from too. May be repeated."),
+    ] = None,
     recipe: Annotated[str | None, Option(help="A recipe's name or file. See `tercet recipes`.")] = None,
     split: Split = None,
     fold: Fold = "all",
@@ -97,6 +101,7 @@ def train(
     devices: Devices = 1,
     slurm: Slurm = False,
     sbatch: Sbatch = None,
+    allow_seen: Annotated[bool, Option("--allow-seen", help="Test on videos that the starting weights saw.")] = False,
 ) -> None:
     """Train a model. The same command again resumes."""
     from tercet.cli import show
@@ -106,11 +111,13 @@ def train(
             data,
             out,
             more=more or (),
+            unlabelled=unlabelled or (),
             recipe=recipe,
             split=split,
             fold=fold,
             set=changes or (),
             jobs=_jobs(jobs, devices, slurm, sbatch),
+            allow_seen=allow_seen,
         )
     )
 
@@ -161,6 +168,7 @@ def evaluate(
     as_json: Json = False,
     overlap: Overlap = False,
     allow_seen: AllowSeen = False,
+    details: Annotated[bool, Option("--details", help="Also list every class, and where the model errs.")] = False,
 ) -> None:
     """Score predictions against labels."""
     from tercet.cli import show
@@ -169,7 +177,7 @@ def evaluate(
     if as_json:
         _print_json(result.to_json())
     else:
-        show.evaluation(result)
+        show.evaluation(result, details=details)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Printing results for people."""
 
 import shlex
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -9,8 +10,10 @@ from tercet.console import say
 from tercet.data.cache import CacheEntry
 from tercet.errors import counted, listing
 from tercet.evaluation import layout
+from tercet.evaluation.align import TOO_HIGH
 from tercet.evaluation.compare import Comparison
 from tercet.evaluation.evaluate import Evaluation
+from tercet.evaluation.events import Agreement, Events
 from tercet.evaluation.layout import HEADINGS, Rows, figure, figures
 from tercet.evaluation.protocols import PROTOCOLS
 from tercet.outputs.registry import FURTHER
@@ -21,6 +24,8 @@ from tercet.vocabulary import COMPONENTS
 if TYPE_CHECKING:
     from tercet.pipeline.train import Run
     from tercet.workflows.demo import Demo
+
+_AGREEMENT = "Precision", "Recall", "F1"
 
 
 def table(rows: Rows) -> None:
@@ -63,9 +68,9 @@ def _notes(result: Evaluation | Comparison) -> list[str]:
     return [skipped] * bool(result.not_scored) + result.notes
 
 
-def evaluation(result: Evaluation, *, brief: bool = False) -> None:
+def evaluation(result: Evaluation, *, details: bool = False) -> None:
     print(_scope(result))
-    if result.per_class and not brief:
+    if result.per_class and details:
         _evaluation_details(result)
     folds = result.over_folds
     rows = [["AP (%)" if folds else "", *HEADINGS], [layout.TOGETHER if folds else "AP (%)", *figures(result.mean_ap)]]
@@ -78,8 +83,23 @@ def evaluation(result: Evaluation, *, brief: bool = False) -> None:
         top = ", ".join(f"Top-{k} {v:.1f}" for k, v in result.top_k.items())
         print(f"Chance is {result.chance:.1f} for IVT. {top}.")
     _outputs(result)
+    if result.events:
+        print()
+        table(
+            [
+                ["The timeline", *_AGREEMENT],
+                *_agreements({"Actions": result.events, "Instruments alone": result.events.instruments}),
+            ]
+        )
+        print(*result.verdict, "", sep="\n")
     for note in _notes(result):
         print(note)
+
+
+def _agreements(named: Mapping[str, Agreement | Events]) -> Rows:
+    return [
+        [name, *(f"{share:.2f}" for share in (each.precision, each.recall, each.f1))] for name, each in named.items()
+    ]
 
 
 def _outputs(result: Evaluation) -> None:
@@ -94,6 +114,9 @@ def _evaluation_details(result: Evaluation) -> None:
         [name, "no positives" if c.ap is None else figure(c.ap), f"{c.frames:,}", str(c.videos)] for name, c in classes
     ]
     table([["Class", "AP (%)", "Frames", "Videos"], *rows])
+    if events := result.events:
+        for title, named in (("On the timeline", events.per_class), ("Instruments alone", events.per_instrument)):
+            table([[title, *_AGREEMENT], *_agreements(dict(sorted(named.items(), key=lambda item: -item[1].true_s)))])
     if groups := result.by_frequency:
         table([["In training", "AP (%)", "Classes"], *([k, figure(g.ap), str(g.classes)] for k, g in groups.items())])
     total = sum(result.wrong_parts.values())
@@ -140,14 +163,19 @@ def run(result: "Run") -> None:
         if result.together:
             print(layout.TWO_MEANS)
         if result.together or len(result.evaluations) == 1:
-            _outputs(result.together or next(iter(result.evaluations.values())))
+            whole = result.together or next(iter(result.evaluations.values()))
+            _outputs(whole)
+            if whole.events:
+                print(f"The timeline has an F1 of {whole.events.f1:.2f}. {whole.verdict[0]}")
+        for note in dict.fromkeys(n for each in result.evaluations.values() for n in each.notes if TOO_HIGH in n):
+            print(note)
     for model in result.models.values():
         print(f"Model: {model}")
 
 
 def demo(result: "Demo") -> None:
     print("Synthetic data, scored on videos that the model did not train on. This says nothing about real surgery.")
-    evaluation(result.evaluation, brief=True)
+    evaluation(result.evaluation)
     print(f"\nOpen the report: {shlex.quote(str(result.report))}\n")
     print("With real data:")
     print("  tercet check DATA")

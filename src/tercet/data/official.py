@@ -11,6 +11,9 @@ _CHOLECT45_FOLDS = (
 )
 _CHOLECT50_FOLDS = tuple((*fold, extra) for fold, extra in zip(_CHOLECT45_FOLDS, (111, 96, 103, 110, 92), strict=True))
 _CHOLECT50 = sorted(number for fold in _CHOLECT50_FOLDS for number in fold)
+CHOLEC80_IDS = tuple(f"cholec:{number}" for number in _CHOLECT50 if number <= 80)
+"""Of the operations that Cholec80 shares with CholecT50, which are all of CholecT45's."""
+ESAD_IDS = tuple(f"esad:RARP{number}" for number in range(1, 5))
 
 Roles = tuple[list[str], list[str], list[str]]
 """Official ids of the training, validation and test videos."""

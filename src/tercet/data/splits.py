@@ -28,7 +28,7 @@ class Fold:
         return {role: [video.name for video in getattr(self, role)] for role in _ROLES}
 
 
-def _groups(videos: Sequence[Video]) -> list[list[Video]]:
+def by_patient(videos: Sequence[Video]) -> list[list[Video]]:
     """Videos by patient, in an order that looks random and depends on names alone."""
     groups = defaultdict(list)
     for video in videos:
@@ -41,7 +41,7 @@ def hold_out(videos: Sequence[Video], test: Sequence[Video] = ()) -> Fold:
     validation: list[Video] = []
     if len(videos) >= MIN_VIDEOS_TO_SELECT:
         # Small groups first, so that one patient with most of the videos stays in training.
-        for group in sorted(_groups(videos), key=len)[:-1]:
+        for group in sorted(by_patient(videos), key=len)[:-1]:
             if len(validation) < round(VALIDATION_SHARE * len(videos)):
                 validation += group
     return Fold(tuple(video for video in videos if video not in validation), tuple(validation), tuple(test))
@@ -49,7 +49,7 @@ def hold_out(videos: Sequence[Video], test: Sequence[Video] = ()) -> Fold:
 
 def k_folds(videos: Sequence[Video], count: int | None) -> list[Fold]:
     """Folds of nearly equal size, by patient where that is known. With no count, one fold each."""
-    groups = _groups(videos) if count else sorted(_groups(videos), key=lambda group: group[0].name)
+    groups = by_patient(videos) if count else sorted(by_patient(videos), key=lambda group: group[0].name)
     count = len(groups) if count is None else count
     if not 2 <= count <= len(groups):
         raise TercetError(f"Cannot make {count} folds from {len(groups)} videos or patients; it takes 2 or more.")

@@ -15,6 +15,7 @@ from tercet.predictions.scores import Scores
 from tercet.predictions.seen import how_seen
 from tercet.vocabulary import Spelling, Vocabulary, class_key
 
+TOO_HIGH = "the score is too high"
 _TIME_TOLERANCE = 0.25
 """As a share of the time between frames."""
 
@@ -47,10 +48,15 @@ class Matched:
     dataset: Dataset
     videos: dict[str, Video]
     """By their predictions' names, with only those frames."""
-    scores: dict[str, Scores]
-    """Likewise."""
+    whole: dict[str, Scores]
+    """Likewise, with every predicted frame."""
     not_scored: list[str]
     notes: list[str]
+
+    def scores(self, name: str) -> Scores:
+        """Of the labelled frames."""
+        whole, frames = self.whole[name], self.videos[name].frames
+        return Scores(name, frames, whole.probabilities[np.searchsorted(whole.frames, frames)], classes=whole.classes)
 
 
 def align(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, allow_seen: bool = False) -> Aligned:
@@ -82,12 +88,11 @@ def match(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, 
     for name, video in matched.items():
         scores = predictions[name]
         _require_same_times(predictions, name, scores, dataset.fps)
-        frames, _, rows = np.intersect1d(video.frames, scores.frames, True, return_indices=True)
+        frames = np.intersect1d(video.frames, scores.frames, True)
         if len(frames) < len(video.frames):
             missing[name] = len(video.frames) - len(frames)
         if len(frames):
-            videos[name] = video.only(frames)
-            tables[name] = Scores(name, frames, scores.probabilities[rows], classes=scores.classes)
+            videos[name], tables[name] = video.only(frames), scores
     if missing:
         counts = listing(f"{count} in {name}" for name, count in missing.items())
         message = f"{sum(missing.values())} labelled frames have no prediction ({counts})"
@@ -103,7 +108,7 @@ def align_classes(matched: Matched) -> Aligned:
     vocabulary, notes = _joint_vocabulary(predictions, dataset)
     for name, video in matched.videos.items():
         labels = np.pad(video.labels, [(0, 0), (0, len(vocabulary) - len(dataset.vocabulary))])
-        table, whole = in_order(predictions, name, matched.scores[name], vocabulary), video.fully_labelled
+        table, whole = in_order(predictions, name, matched.scores(name), vocabulary), video.fully_labelled
         if whole.any():
             pairs.append(Pair(video.name, video.frames[whole], labels[whole], table[whole], predictions.card(name)))
     if not pairs:
@@ -136,7 +141,7 @@ def _seen(predictions: Predictions, matched: dict[str, Video], allowed: bool) ->
         ):
             seen[words].append(name)
     findings = [f"{words} {listing(names)}" for words, names in sorted(seen.items())]
-    message = f"The model {' and '.join(findings)}, so the score is too high."
+    message = f"The model {' and '.join(findings)}, so {TOO_HIGH}."
     if findings and not allowed:
         raise TercetError(f"{predictions.path}: {message} Score other videos, or pass --allow-seen.")
     return [message] if findings else []

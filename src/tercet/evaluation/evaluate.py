@@ -13,7 +13,9 @@ from tercet.data.load import load_dataset
 from tercet.errors import TercetError
 from tercet.evaluation import diagnosis, further, uncertainty
 from tercet.evaluation.align import Aligned, Matched, align_classes, match
+from tercet.evaluation.events import Events, events
 from tercet.evaluation.protocols import ComponentAP, Protocol, component_ap, protocol_named
+from tercet.evaluation.verdict import verdict
 from tercet.files import PathLike
 from tercet.metrics import mean_present, top_k_hits
 from tercet.predictions.folder import Predictions
@@ -41,7 +43,7 @@ class OverFolds:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """All figures are in percent. A component that the vocabulary lacks is None."""
+    """Figures are in percent, unless they say otherwise. A component that the vocabulary lacks is None."""
 
     protocol: str
     mean_ap: dict[str, float | None]
@@ -65,6 +67,10 @@ class Evaluation:
     notes: list[str]
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The figures of `phase` and `detection`, where they are both predicted and labelled."""
+    events: Events | None = None
+    """How right the timeline is, from 0 to 1. None for scores that are not probabilities."""
+    verdict: list[str] = field(default_factory=list)
+    """The same in plain sentences."""
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(self)
@@ -90,7 +96,9 @@ def evaluate(
     outputs = further.output_scores(matched)
     if not further.has_triplets(matched) and ((parts := further.part_aps(matched)) or outputs):
         return replace(_without_triplets(matched, rules, parts), outputs=outputs)
-    return replace(score(align_classes(matched), rules, resamples), outputs=outputs)
+    result, timeline = score(align_classes(matched), rules, resamples), events(matched)
+    sentences = list(verdict(timeline, matched.dataset.vocabulary.parts[0])) if timeline else []
+    return replace(result, outputs=outputs, events=timeline, verdict=sentences)
 
 
 def _without_triplets(matched: Matched, protocol: Protocol, parts: dict[str, float]) -> Evaluation:

@@ -32,7 +32,7 @@ def part_aps(matched: Matched) -> dict[str, float]:
     dataset, predictions = matched.dataset, matched.predictions
     if (model := predictions.vocabulary) is None:
         return {}
-    tables = {video: in_order(predictions, n, matched.scores[n], model) for n, video in matched.videos.items()}
+    tables = {video: in_order(predictions, n, matched.scores(n), model) for n, video in matched.videos.items()}
     aps = {
         key: partial_ap(
             (part_targets(video, dataset.vocabulary, model, part), model.part(part).project(table))

@@ -54,6 +54,7 @@ def encode_cached(
     rows: np.ndarray | None = None,
     keep: Mapping[str, np.ndarray] | None = None,
     advance: Callable[[int], None] | None = None,
+    mirror: bool = False,
 ) -> np.ndarray:
     """The logits of cached frames. Those not among `rows` stay zero.
 
@@ -65,7 +66,7 @@ def encode_cached(
     logits = np.zeros((len(frames), len(model.layout)), np.float32)
     spans = [slice(start, start + encoder.batch_size) for start in range(0, len(rows), encoder.batch_size)]
     for span, pixels in ahead((span, frames[rows[span]]) for span in spans):
-        encoded = encoder(runtime.images(pixels))
+        encoded = encoder(runtime.images(pixels[:, :, ::-1].copy() if mirror else pixels))
         logits[rows[span]] = encoded["logits"].cpu().numpy()
         for name, array in (keep or {}).items():
             array[span] = encoded[name].cpu().numpy()

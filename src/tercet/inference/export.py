@@ -60,13 +60,13 @@ class _Graph(nn.Module):
         pairs = iter(zip(memory[::2], memory[1::2], strict=True))
         states = [State(*next(pairs)) if has_state else None for has_state in self.has_state]
         lit, fps = is_lit(images[self.resizings[0]]), self.network.spec.card.fps
-        triplets = self.network.triplets(encoded, frame, lit, states[: len(members)])
-        further = self.network.further(encoded, triplets, frame, fps, lit, states[len(members) :])
+        votes = self.network.votes(encoded, frame, states[: len(members)])
+        triplets, further = self.network.finish(encoded, votes, frame, fps, lit, states[len(members) :])
         return triplets[0], *memory, *(each[0] for each in further.values())
 
 
 def _empty_states(model: Model) -> list[State | None]:
-    return [*model.network.empty_states(), *model.network.empty_output_states()]
+    return [*model.network.empty_states(), *model.network.empty_courses()]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
 
 
 def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
-    thresholds, note = thresholds_of(model.card, model.card.vocabulary)
+    thresholds = thresholds_of(model.card, model.card.vocabulary)
     return {
         "format": "tercet-onnx",
         "version": 1,
@@ -110,9 +110,10 @@ def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
         "classes": model.classes,
         "vocabulary": model.card.vocabulary.to_json(),
         "fps": model.card.fps,
-        "thresholds": thresholds,
-        "threshold_note": note,
-        "outputs": {name: {"classes": learned.classes} for name, learned in model.card.outputs.items()},
+        "thresholds": thresholds.triplets,
+        "instrument_thresholds": thresholds.instruments,
+        "threshold_note": thresholds.note,
+        "outputs": {name: {"classes": classes} for name, classes in model.card.outputs.items()},
         "state": {name: {"shape": list(each.shape), "dtype": str(each.numpy().dtype)} for name, each in states.items()},
     }
 

@@ -27,8 +27,8 @@ from tercet.media.video import TIME_SLACK_S, to_image
 from tercet.models.temporal import State
 from tercet.outputs.base import Values
 from tercet.outputs.registry import output_named
+from tercet.predictions.decisions import Rules
 from tercet.predictions.redaction import Redaction
-from tercet.predictions.segments import RELEASE
 from tercet.predictions.thresholds import thresholds_of
 
 _POLL_S = 0.25
@@ -49,6 +49,8 @@ class LiveResult:
     """Whether the frame is outside the body, or excluded. It then has no actions."""
     values: dict[str, Values] = field(default_factory=dict)
     """The one row of each further output."""
+    partial: dict[str, float] = field(default_factory=dict)
+    """What is sure of instruments that have none of the `actions`, such as `clipper/clip/?`, with its probability."""
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -61,6 +63,7 @@ class LiveResult:
             "frame": self.frame,
             "time_s": round(self.time_s, 3),
             "actions": self.actions,
+            "partial": {name: round(score, 4) for name, score in self.partial.items()},
             **self.outputs,
             "reset": self.reset,
             "hidden": self.hidden,
@@ -91,8 +94,9 @@ class Session:
         self.model.require_causal()
         self.fps = self.model.rate(fps)
         self._faster, self._slower = self.model.interleaving(self.fps)
-        thresholds, self.threshold_note = thresholds_of(self.model.card, self.model.card.vocabulary)
-        self._thresholds = np.array(thresholds)
+        vocabulary = self.model.card.vocabulary
+        self._rules = Rules(vocabulary, thresholds_of(self.model.card, vocabulary))
+        self.threshold_note = self._rules.thresholds.note
         for encoder in self.model.encoders:
             encoder.expect(0, batch_size=1)
         self.reset()
@@ -105,9 +109,9 @@ class Session:
     def forget(self) -> None:
         """Forget the model's past, as after a break in a stream. What was found to be outside the body stays so."""
         self._states: dict[int, list[State | None]] = {}
-        self._output_states = self.model.network.empty_output_states()
+        self._courses = self.model.network.empty_courses()
         self._last: LiveResult | None = None
-        self._active = np.zeros(len(self._thresholds), bool)
+        self._active: set[str] = set()
 
     def hides(self, seconds: float) -> bool:
         """As far as the frames so far tell. A later one can still hide the moments before it."""
@@ -143,13 +147,13 @@ class Session:
             self._states[offset] = model.network.empty_states()
         frames = model.runtime.put(np.array([frame]))
         with model.runtime.autocast():
-            triplets = model.network.triplets(encoded, frames // self._faster * self._slower, lit, self._states[offset])
-        values = model.values(model.network.further(encoded, triplets, frames, self.fps, lit, self._output_states))
-        scores, hidden = triplets[0].cpu().numpy(), self.hides(seconds)
-        self._active = (scores >= self._thresholds * np.where(self._active, RELEASE, 1)) & (not hidden)
-        actions = [model.classes[column] for column in np.argsort(-scores) if self._active[column]]
+            votes = model.network.votes(encoded, frames // self._faster * self._slower, self._states[offset])
+        triplets, further = model.network.finish(encoded, votes, frames, self.fps, lit, self._courses)
+        scores, hidden, values = triplets[0].cpu().numpy(), self.hides(seconds), model.values(further)
+        actions, partial, self._active = self._rules.now(scores * (not hidden), self._active)
+        latency = time.monotonic() - started
         self._last = LiveResult(
-            frame, seconds, model.classes, scores, actions, last is None, time.monotonic() - started, hidden, values
+            frame, seconds, model.classes, scores, list(actions), last is None, latency, hidden, values, partial
         )
         return self._last
 
@@ -217,7 +221,7 @@ def _results(session: Session, stream: Stream, video: Path | None, seconds: floa
                 if record:
                     scores = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
                     actions = {name: scores[name] for name in result.actions}
-                    record(captured.frame, captured.time, Overlay(actions, result.outputs))
+                    record(captured.frame, captured.time, Overlay(actions | result.partial, result.outputs))
                     recorded, received = recorded + 1, captured.number + 1
                 following = math.nextafter(captured.time, math.inf)
                 wanted = following if record else max(session.next_due(), following)

@@ -143,17 +143,18 @@ class Model:
         self, encoded: list[Encoded], frames: np.ndarray, lit: torch.Tensor, fps: float
     ) -> tuple[np.ndarray, dict[str, Values]]:
         (faster, slower), network, put = self.interleaving(fps), self.network, self.runtime.put
-        triplets = torch.empty(len(frames), len(self.classes), device=lit.device)
+        votes = [torch.empty(len(frames), member.columns, device=lit.device) for member in network.each()]
         for offset in np.unique(frames % faster):
             rows = put(np.flatnonzero(frames % faster == offset))
             own = [{name: tensor[rows] for name, tensor in each.items()} for each in encoded]
             with self.runtime.autocast():
-                triplets[rows] = network.triplets(own, put(frames)[rows] // faster * slower, lit[rows])
-        further = network.further(encoded, triplets, put(frames), fps, lit, network.empty_output_states())
+                for whole, part in zip(votes, network.votes(own, put(frames)[rows] // faster * slower), strict=True):
+                    whole[rows] = part
+        triplets, further = network.finish(encoded, votes, put(frames), fps, lit, network.empty_courses())
         return triplets.cpu().numpy(), self.values(further)
 
     def values(self, further: dict[str, torch.Tensor]) -> dict[str, Values]:
-        return {name: Values(self.card.outputs[name].classes, each.cpu().numpy()) for name, each in further.items()}
+        return {name: Values(self.card.outputs[name], each.cpu().numpy()) for name, each in further.items()}
 
 
 def _one_source(video: PathLike | Source) -> Source:

@@ -104,6 +104,12 @@ class Identity:
         different, in_all = some._shared(many)
         return different >= _SHARED_PICTURES or 2 * in_all > len(some)
 
+    def recurs_in(self, other: "Identity") -> bool:
+        """For a few samples of a long video: whether two different ones are among the other's pictures."""
+        pieces = np.array_split(self.samples, len(self) // _MOST_COMPARED + 1)
+        shared = [each[(Identity(each)._distances(other) <= _SAME_PICTURE).any(axis=1)] for each in pieces]
+        return Identity(np.concatenate(shared)[:_MOST_COMPARED])._shared(other)[0] >= 2
+
     def _shared(self, other: "Identity") -> tuple[int, int]:
         """How many different pictures of its own the other has too, and how many with repeats."""
         shared = Identity(self.samples[(self._distances(other) <= _SAME_PICTURE).any(axis=1)])

@@ -18,6 +18,7 @@ from tercet.user_cache import private_folder
 
 SURVEYS = "surveys"
 _VERSION = 1
+_PROBE_FPS = 6
 _SMALLEST_JUDGED = 64
 """Pixels along the longer side. A smaller picture has none of the detail that the cues measure."""
 
@@ -97,6 +98,32 @@ def find_outside(source: Source, fps: float, second_look: outside.SecondLook | N
     if second_look:
         return outside_spans(glances(), rate)
     return [(start, end) for start, end in _remembered("outside", source, rate, lambda: outside_spans(glances(), rate))]
+
+
+def outside_among(source: Source, fps: float, frames: np.ndarray, second_look: outside.SecondLook | None) -> np.ndarray:
+    """Whether each of these frames, judged alone, is from outside the body."""
+
+    def judged() -> list[bool]:
+        looks = source.read(fps, partial(glance, second_look=second_look), frames.tolist())
+        return [bool(each.outside > outside.SURE) for _, each in looks]
+
+    return np.array(_remembered(digest("outside", frames.tobytes(), bool(second_look)), source, fps, judged), bool)
+
+
+def probe(source: Source, fps: float, every: int) -> Identity:
+    """Hashes of one second in `every`, to look for another video's pictures among. `fps` is a frame folder's rate.
+
+    A video's second is hashed many times over, so that one hash is in step with a copy that was cut at any moment.
+    """
+
+    def read() -> str:
+        rate, frames = fps, source.frame_ids(fps)[::every]
+        if source.has_clock:
+            rate, frames = _PROBE_FPS, source.frame_ids(_PROBE_FPS)
+            frames = frames[frames // _PROBE_FPS % every == 0]
+        return str(Identity.of(dict(source.read(rate, lambda image: picture_hash(thumbnail(image)), frames.tolist()))))
+
+    return Identity.parse(_remembered(f"probe {every}", source, fps, read))
 
 
 def _remembered(kind: str, source: Source, fps: float, find: Callable[[], Any]) -> Any:

@@ -1,6 +1,6 @@
 """Self-distillation (Yamlahi et al., MICCAI 2025): a student's targets are the mean of its teachers' sigmoids."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from tercet.data.dataset import Video
 from tercet.errors import TercetError
 from tercet.files import atomic
 from tercet.training.settings import Settings
+from tercet.vocabulary import Vocabulary
 
 _PAPERS_BEST_TEACHER = 6 / 20
 
@@ -79,3 +80,24 @@ def mean_soft_labels(teachers: Sequence[Path], epochs: Sequence[int], videos: Se
     """A running mean, so that memory does not grow with the number of teachers."""
     total = sum(read_soft_labels(soft_label_file(teacher, epoch), videos) for teacher in teachers for epoch in epochs)
     return np.asarray(total) / (len(teachers) * len(epochs))
+
+
+def completed(
+    hard: Mapping[str, np.ndarray], taught: Mapping[str, np.ndarray], vocabulary: Vocabulary
+) -> dict[str, np.ndarray]:
+    """Targets of triplets and parts, with a teacher's probabilities wherever they were unknown.
+
+    The teacher's triplets are first made to agree with the parts that are known: they are divided by its own chance of
+    a part that is there, and are 0 for one that is not. Where instruments are known, the other parts are then the
+    sums of their triplets.
+    """
+    triplets, parts = taught["triplet"], {part: vocabulary.part(part) for part in vocabulary.parts}
+    for part, component in parts.items():
+        ratio = np.nan_to_num(hard[part] / taught[part].clip(min=1e-6), nan=1)
+        triplets = (triplets * ratio[:, component.of_triplet]).clip(max=1)
+    found = {"triplet": np.where(np.isnan(hard["triplet"]), triplets, hard["triplet"])}
+    for part, component in parts.items():
+        told = np.isfinite(hard[vocabulary.parts[0]]).any(axis=1, keepdims=True)
+        own = np.where(told, component.total(found["triplet"]), taught[part])
+        found[part] = np.where(np.isnan(hard[part]), own, hard[part])
+    return found

@@ -1,24 +1,23 @@
 """timm's backbones: finding one by name, and giving it weights that fit it whole."""
 
 import re
-import sys
 from collections import defaultdict
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import huggingface_hub
 import timm
 import torch
 from torch import nn
 
-from tercet.errors import TercetError, listing, suggestion
+from tercet.errors import TercetError, suggestion
+from tercet.models.checkpoints import load_whole
+from tercet.models.presets import PRESETS
 from tercet.models.spec import FrameSpec
 
 _FINE_ENOUGH = 12
 """Cells along a map's side."""
-_DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")
-"""Buffers that older files hold, and that today's backbones compute."""
+HUB = "hf-hub:"
 
 
 class Traits(NamedTuple):
@@ -27,8 +26,12 @@ class Traits(NamedTuple):
     """Whether it gives the feature maps that an instrument head reads. Nearly all of timm's backbones do."""
 
 
-def create(name: str, **arguments: Any) -> Any:
+def create(name: str, plain_relu: bool = False, **arguments: Any) -> Any:
+    """`plain_relu` puts ReLU in the place of a MetaFormer's StarReLU."""
     backbone: Any = timm.create_model(name, num_classes=0, **arguments)
+    for path, module in list(backbone.named_modules()) if plain_relu else []:
+        if isinstance(module, timm.models.metaformer.StarReLU):
+            backbone.set_submodule(path, nn.ReLU())
     if getattr(backbone, "global_pool", None) == "token":
         backbone.global_pool = "avg"  # Heads read the patches, so that a class has an activation map.
     return backbone
@@ -36,6 +39,9 @@ def create(name: str, **arguments: Any) -> Any:
 
 def _describe(name: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
     """A backbone's name for timm, its architecture, its weights' configuration, and its arguments."""
+    if preset := PRESETS.get(name):
+        config = _describe(preset.architecture)[2] | {"mean": preset.mean, "std": preset.std}
+        return preset.architecture, preset.architecture, config, preset.arguments
     name = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
     if "/" in name:
         repository = re.sub(r"^hf[-_]hub:", "", name)
@@ -46,9 +52,11 @@ def _describe(name: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
                 f"Could not read the timm model '{repository}' from the hub ({type(error).__name__}). "
                 "For a local file, name the architecture in `backbone` and the file in `weights`."
             ) from error
-        return f"hf-hub:{repository}", architecture, config, arguments
+        return HUB + repository, architecture, config, arguments
     if not timm.is_model(name):
-        raise TercetError(f"timm has no backbone '{name}'. {suggestion(name.split('.')[0], timm.list_models())}")
+        raise TercetError(
+            f"timm has no backbone '{name}'. {suggestion(name.split('.')[0], [*PRESETS, *timm.list_models()])}"
+        )
     try:
         found = timm.models.get_pretrained_cfg(name)
     except RuntimeError:
@@ -74,7 +82,7 @@ def frame_spec(backbone: str, image_size: int) -> FrameSpec:
 def traits(backbone: str) -> Traits:
     _, architecture, _, arguments = _describe(backbone)
     with torch.random.fork_rng([]):
-        model = timm.create_model(architecture, **arguments)
+        model = create(architecture, **{key: value for key, value in arguments.items() if key != "num_classes"})
     return Traits(
         any(isinstance(each, nn.BatchNorm2d) for each in model.modules()), hasattr(model, "forward_intermediates")
     )
@@ -109,52 +117,37 @@ def freeze_first(backbone: Any, share: float) -> None:
 
 
 def new_backbone(name: str, spec: FrameSpec, weights: str, drop_path: float) -> nn.Module:
-    """A backbone to train. `weights` is "pretrained", "none", or the path of a file."""
-    arguments = spec.backbone_args | ({"drop_path_rate": drop_path} if drop_path else {})
+    """A backbone to train. `weights` is "pretrained", "none", the path of a file, or hf-hub:OWNER/NAME/FILE."""
+    arguments: dict[str, Any] = spec.backbone_args | ({"drop_path_rate": drop_path} if drop_path else {})
     timm_name = _describe(name)[0]
+    if weights == "pretrained" and name in PRESETS:
+        weights = HUB + PRESETS[name].file
     # timm keeps its own weights in step with its code. It would load anyone else's however little of them fits.
-    trusted = weights == "pretrained" and not timm_name.startswith("hf-hub:")
+    trusted = weights == "pretrained" and not timm_name.startswith(HUB)
     try:
         backbone = create(timm_name, pretrained=trusted, **arguments)
         if trusted or weights == "none":
             return backbone
         if weights == "pretrained":
-            found = timm.models.load_state_dict_from_hf(timm_name.removeprefix("hf-hub:"), weights_only=True)
+            found = timm.models.load_state_dict_from_hf(timm_name.removeprefix(HUB), weights_only=True)
         else:
-            found = timm.models.load_state_dict(str(Path(weights)))
+            found = timm.models.load_state_dict(_file(weights))
     except Exception as error:  # timm, torch and the hub's client each raise their own kinds.
         reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         raise TercetError(
             f"Could not make the backbone '{name}' at {spec.image_size} px with weights={weights} ({reason}). "
             "Without a network, give a weights file of this architecture: --set weights=FILE."
         ) from error
-    _load_whole(backbone, found, name if weights == "pretrained" else weights, spec.backbone)
+    load_whole(backbone, found, name if weights == "pretrained" else weights, spec.backbone)
     return backbone
 
 
-def _load_whole(backbone: Any, found: dict[str, Any], origin: str, architecture: str) -> None:
-    """Load every tensor that the backbone has, and refuse weights that have more of its layers than it does."""
-    # timm's filter for the architecture renames older keys, and fits position grids to the image size.
-    if adapt := getattr(sys.modules[type(backbone).__module__], "checkpoint_filter_fn", None):
-        with suppress(Exception):  # It fails, in many ways, on weights that the count below then refuses.
-            found = adapt(dict(found), backbone)
-    own = backbone.state_dict()
-    needed = [name for name in own if not name.endswith("num_batches_tracked")]
-    fitting = {name: found[name] for name in own if getattr(found.get(name), "shape", None) == own[name].shape}
-    missing = [name for name in needed if name not in fitting]
-    bodies = {name.split(".")[0] for name in own if not name.startswith("head")}
-    extra = [name for name in found if name not in own and str(name).split(".")[0] in bodies]
-    extra = [name for name in extra if not name.endswith(_DERIVED)]
-    if missing or extra:
-        cause = (
-            f"It lacks {listing(missing, 2)} in the right shape; its own keys begin {listing(found, 2)}."
-            if missing
-            else f"But it has {len(extra)} more, such as {extra[0]}, so it is of a larger network."
-        )
-        raise TercetError(
-            f"{origin}: {len(needed) - len(missing)} of the {len(needed)} tensors of {architecture} fit. {cause} "
-            "Set `backbone` to the file's architecture, and save its state dict with no nesting or prefix."
-        )
-    if not all(tensor.isfinite().all() for tensor in fitting.values()):
-        raise TercetError(f"{origin}: holds NaN or infinite weights. Copy or download it again.")
-    backbone.load_state_dict(own | fitting)
+def is_local(weights: str) -> bool:
+    return weights not in ("pretrained", "none") and not re.fullmatch(f"{HUB}[^/]+/[^/]+/.+", weights)
+
+
+def _file(weights: str) -> str:
+    if is_local(weights):
+        return weights
+    owner, name, file = weights.removeprefix(HUB).split("/", 2)
+    return huggingface_hub.hf_hub_download(f"{owner}/{name}", file)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from tercet.errors import TercetError
@@ -11,6 +12,7 @@ from tercet.folders import require_empty, whole_folder
 from tercet.models.spec import MemberSpec, ModelSpec
 from tercet.models.store import LOOKOUT, Stored, prefixed, read_spec, save_model, under
 from tercet.predictions.card import Card
+from tercet.predictions.thresholds import thresholds_of
 
 
 def _layout(card: Card) -> object:
@@ -48,12 +50,19 @@ def ensemble(models: Sequence[PathLike], out: PathLike) -> Path:
         causal=all(card.causal for card in cards),
         trained_on=sorted({each for card in cards for each in card.trained_on}),
         selected_on=sorted({each for card in cards for each in card.selected_on}),
+        pretrained_on=sorted({each for card in cards for each in card.pretrained_on}),
+        licences=sorted({each for card in cards for each in card.licences}),
         training_frames=cards[0].training_frames if alike else None,
         class_frames=cards[0].class_frames if alike else None,
+        calibrated=all(card.calibrated for card in cards),
         outputs={name: each for card in reversed(cards) for name, each in card.outputs.items()},
         caveat=next((card.caveat for card in cards if card.caveat), None),
         recipe={"name": "ensemble", "of": [card.recipe for card in cards]},
     )
+    if card.calibrated:  # Their mean is calibrated too, so the same thresholds suit it.
+        triplets, instruments, _ = zip(*(thresholds_of(each, each.vocabulary) for each in cards), strict=True)
+        card.thresholds, card.instrument_thresholds = (np.mean(each, 0).tolist() for each in (triplets, instruments))
+        card.thresholds_from = "each of its members"
     with whole_folder(Path(out)) as folder:
         save_model(folder, ModelSpec(card=card, members=members, lookout=lookout), weights)
     return Path(out)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tercet.models.decoder import Decoder, WindowModel
 from tercet.models.frame import FrameModel
 from tercet.models.layout import Layout
+from tercet.models.readout import Readout
 from tercet.models.smoother import Smoother
 from tercet.models.spec import MemberSpec, ModelSpec, TemporalSpec
 from tercet.models.tcn import Tcn
@@ -39,25 +40,39 @@ def new_temporal(spec: TemporalSpec, features: int, vocabulary: Vocabulary, cust
             return Decoder([custom[spec.name](features, outputs, **spec.options)], spec.window, features)
 
 
+def voted_columns(spec: MemberSpec, vocabulary: Vocabulary) -> int:
+    """How many of the head's logits a member's votes are of: the triplets' and, to calibrate, the instruments'."""
+    return len(vocabulary) + spec.calibrated * len(vocabulary.part(vocabulary.parts[0]).names)
+
+
 class Member(nn.Module):
     def __init__(self, spec: MemberSpec, vocabulary: Vocabulary, fps: float, custom: Custom | None) -> None:
         super().__init__()
+        self.spec, self.columns = spec, voted_columns(spec, vocabulary)
         self.frame = FrameModel(spec.frame, vocabulary)
         self.temporal = new_temporal(spec.temporal, self.frame.width, vocabulary, custom) if spec.temporal else None
         if spec.smoothing:
-            self.temporal = Smoother(spec.smoothing, fps, len(vocabulary))
+            self.temporal = Smoother(spec.smoothing, fps, self.columns)
+        self.readout = Readout(spec, vocabulary)
 
     def forward(self, encoded: Encoded, frames: Tensor, state: State | None = None) -> Tensor:
-        """The frame model's outputs → triplet probabilities: of a whole video or, with a state, of its next frame."""
-        from_frame = encoded["triplet"].sigmoid()
-        if self.temporal is None:
-            return from_frame
-        inputs = encoded[self.temporal.reads]
-        sets = self.temporal(inputs, frames) if state is None else self.temporal.step(inputs, frames[0], state)
-        return self.temporal.probabilities(sets, from_frame)
+        """The frame model's outputs → votes, of a whole video or, with a state, of its next frame.
+
+        Votes are the triplets' probabilities or, if they are still to be calibrated, logits.
+        """
+        logits = encoded["logits"][:, : self.columns]
+        if self.temporal:
+            inputs = encoded["features"] if self.spec.temporal else logits
+            sets = self.temporal(inputs, frames) if state is None else self.temporal.step(inputs, frames[0], state)
+            if self.spec.temporal:
+                return self.temporal.probabilities(sets, logits.sigmoid())
+            logits = sets[0]
+        return logits if self.spec.calibrated else logits.sigmoid()
 
 
 class Network(nn.Module):
+    """It works in two steps. `votes` runs at the rate that the model was trained at, and `finish` at any."""
+
     def __init__(self, spec: ModelSpec, custom: Custom | None = None) -> None:
         super().__init__()
         self.spec, card = spec, spec.card
@@ -70,43 +85,43 @@ class Network(nn.Module):
     @property
     def reads(self) -> set[str]:
         """What it needs of the frame models' tensors."""
-        return {"triplet", *self.outputs, *(member.temporal.reads for member in self.each() if member.temporal)}
+        return {"logits", *self.outputs, *("features" for member in self.spec.members if member.temporal)}
 
     def empty_states(self) -> list[State | None]:
-        """One for each member."""
+        """One for each member's votes."""
         return [member.temporal.history.empty() if member.temporal else None for member in self.each()]
 
-    def empty_output_states(self) -> list[State | None]:
-        """One for each further output."""
-        shapes = (output.memory(self.spec.card.outputs[name]) for name, output in self.outputs.items())
-        return [shape and State.empty(shape, self.each()[0].frame.mean.device) for shape in shapes]
+    def empty_courses(self) -> list[State | None]:
+        """One for each member's finish."""
+        return [member.readout.empty() for member in self.each()]
 
-    def triplets(
-        self, encoded: Sequence[Encoded], frames: Tensor, lit: Tensor, states: Sequence[State | None] | None = None
-    ) -> Tensor:
-        """Each member's tensors → the model's [T, triplets] probabilities, zero on black frames."""
+    def votes(
+        self, encoded: Sequence[Encoded], frames: Tensor, states: Sequence[State | None] | None = None
+    ) -> list[Tensor]:
         inputs = zip(self.each(), encoded, states or [None] * len(encoded), strict=True)
-        return average(self.spec, [member(each, frames, state) for member, each, state in inputs]) * lit[:, None]
+        return [member(each, frames, state).float() for member, each, state in inputs]
 
-    def further(
+    def finish(
         self,
         encoded: Sequence[Encoded],
-        triplets: Tensor,
+        votes: Sequence[Tensor],
         frames: Tensor,
         fps: float,
         lit: Tensor,
-        states: Sequence[State | None],
-    ) -> dict[str, Tensor]:
-        """The further outputs by name, from the members that learned them. They take frames at any rate."""
-        card, found = self.spec.card, {}
-        for (name, output), state in zip(self.outputs.items(), states, strict=True):
-            learned, members = card.outputs[name], zip(self.spec.members, encoded, strict=True)
-            values = [each[name] for member, each in members if member.frame.outputs.get(name) == learned.classes]
-            with torch.autocast(triplets.device.type, enabled=False):
-                found[name] = output.finish(
-                    values, Context(learned, card.vocabulary, triplets, frames, fps, lit), state
-                )
-        return found
+        courses: Sequence[State | None],
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The [T, triplets] probabilities, which are zero on black frames, and the further outputs by name."""
+        finished = [
+            each | member.readout(own, each.get("phase"), frames, fps, lit, course)
+            for member, each, own, course in zip(self.each(), encoded, votes, courses, strict=True)
+        ]
+        triplets, card = average(self.spec, [each["triplet"] for each in finished]) * lit[:, None], self.spec.card
+        further = {}
+        for name, output in self.outputs.items():
+            members = zip(self.spec.members, finished, strict=True)
+            values = [each[name] for member, each in members if member.outputs.get(name) == card.outputs[name]]
+            further[name] = output.finish(values, Context(card.vocabulary, triplets, lit))
+        return triplets, further
 
 
 def average(spec: ModelSpec, votes: Sequence[Tensor]) -> Tensor:

@@ -17,10 +17,9 @@ from tercet.files import PathLike
 from tercet.folders import require_empty, whole_folder
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
+from tercet.models.readout import Readout
 from tercet.models.spec import MemberSpec, ModelSpec
 from tercet.models.store import prefixed, save_model, under
-from tercet.outputs.base import Learned
-from tercet.outputs.phase import Phase
 from tercet.predictions.card import Card
 from tercet.vocabulary import CHOLEC, CHOLEC_PART_ORDER, CHOLEC_PHASES
 
@@ -111,15 +110,15 @@ def import_sd_swin(files: PathLike | Sequence[PathLike], out: PathLike, *, fold:
     weights: dict[str, torch.Tensor] = {}
     for number, path in enumerate(paths):
         model = _convert(path)
-        members.append(MemberSpec(frame=model.spec))
+        members.append(MemberSpec(frame=model.spec, phases=model.spec.outputs.get("phase", ())))
+        weights |= prefixed(f"members.{number}.readout.", Readout(members[-1], CHOLEC).state_dict())
         weights |= prefixed(f"members.{number}.frame.", model.state_dict())
     # The authors train on all 36 videos outside a fold.
     trained_on = {video for number in folds for role in SPLITS["cholect45-cv"][number - 1][:2] for video in role}
     note = "Its authors chose this checkpoint on the fold's test videos, so its score on those is too high."
     recipe = {"name": "sd-swin (imported)", "folds": folds}
     card = Card(vocabulary=CHOLEC, fps=1, trained_on=sorted(trained_on), recipe=recipe, caveat=note)
-    if any(member.frame.outputs for member in members):
-        card.outputs = {"phase": Learned(classes=CHOLEC_PHASES, parameters=Phase().fit([], CHOLEC_PHASES))}
+    card.outputs = {name: classes for member in members for name, classes in member.outputs.items()}
     with whole_folder(Path(out)) as folder:
         save_model(folder, ModelSpec(card=card, members=members, average="logits"), weights)
     return Path(out)

@@ -20,17 +20,16 @@ class Smoother(Temporal):
     """
 
     weights: Tensor
-    reads = "triplet"
 
-    def __init__(self, spec: SmoothingSpec, fps: float, triplets: int) -> None:
+    def __init__(self, spec: SmoothingSpec, fps: float, columns: int) -> None:
         super().__init__()
         frames = spec.seconds * fps
         lags = sorted({math.ceil(_TIME_CONSTANTS * frames * (n + 1) / _LAGS) for n in range(_LAGS)})
-        self.limit, self.history = spec.limit, History([lags], triplets)
+        self.limit, self.history = spec.limit, History([lags], columns)
         self.register_buffer("weights", torch.exp(-torch.tensor(lags) / frames), persistent=False)
 
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
-        """The features here are the frame model's triplet logits."""
+        """The features here are the frame model's logits."""
         found, present = neighbours(frames, -self.history.lags[0], rows)
         pieces = (each.split(1024) for each in (features if rows is None else features[rows], found, present))
         return torch.cat(
@@ -47,6 +46,3 @@ class Smoother(Temporal):
         weights = (self.weights * present)[..., None]
         pull = (weights * (past - logits[:, None]).clamp(-self.limit, self.limit)).sum(1)
         return (logits + pull / (1 + weights.sum(1)))[None]
-
-    def probabilities(self, logits: Tensor, from_frame: Tensor) -> Tensor:
-        return logits[0].sigmoid()

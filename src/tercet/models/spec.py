@@ -86,8 +86,18 @@ class MemberSpec(Record):
     temporal: TemporalSpec | None = None
     smoothing: SmoothingSpec | None = None
     """Only where there is no temporal model."""
+    calibrated: bool = False
+    """Likewise."""
+    phases: tuple[str, ...] = ()
+    """Those that it follows: by their pictures if the frame model has learned them, and by the instruments it sees."""
     weight: float = 1.0
     """Its share of the ensemble, relative to the other members'."""
+
+    @property
+    def outputs(self) -> dict[str, tuple[str, ...]]:
+        """The classes of each output beside the triplets. Models before version 3 learned phases, but gave none."""
+        learned = {name: classes for name, classes in self.frame.outputs.items() if name != "phase"}
+        return ({"phase": self.phases} if self.phases else {}) | learned
 
 
 class ModelSpec(Record):

@@ -61,8 +61,6 @@ class Temporal(nn.Module):
     """Reads one video's frame features, and gives several sets of logits for each frame."""
 
     history: History
-    reads = "features"
-    """Which of the frame model's tensors it is given."""
 
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
         """[T, D] features and their [T] rising frame ids → [sets, rows, outputs] logits."""

@@ -16,14 +16,12 @@ import numpy as np
 from tercet.data.dataset import Dataset, Video
 from tercet.errors import TercetError
 from tercet.metrics import partial_ap
-from tercet.records import Record
 from tercet.tables import frame_ids, read_numbers, write_numbers
 from tercet.vocabulary import Vocabulary, class_key
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from tercet.models.temporal import State
     from tercet.training.augment import Views
 
 Classes = tuple[str, ...]
@@ -31,13 +29,6 @@ Encoded = dict[str, "Tensor"]
 """What a frame model gives for a batch, by name."""
 Loss = Callable[["Tensor", "Tensor"], "Tensor"]
 """From [B, classes] logits and targets, of which unknown ones are NaN, to one number."""
-
-
-class Learned(Record):
-    """What a model's card holds of an output."""
-
-    classes: Classes
-    parameters: dict[str, Any] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +47,9 @@ class Values:
 class Context:
     """What an output may use, beside the frame model's values, to give its own for T frames."""
 
-    learned: Learned
     vocabulary: Vocabulary
     triplets: Tensor
     """[T, triplets] the model's final probabilities."""
-    frames: Tensor
-    """[T] rising frame ids."""
-    fps: float
     lit: Tensor
     """[T] false for a black frame."""
 
@@ -101,18 +88,10 @@ class Output:
         """`classification` is the recipe's loss."""
         return classification(encoded[self.name], targets)
 
-    def fit(self, datasets: Sequence[Dataset], classes: Classes) -> dict[str, Any]:
-        """Whatever it takes from the training labels without a gradient."""
-        return {}
-
     # Prediction.
 
-    def memory(self, learned: Learned) -> tuple[int, int] | None:
-        """The shape of the state that it carries from one frame to the next, if it has one."""
-        return None
-
-    def finish(self, members: Sequence[Tensor], context: Context, state: State | None) -> Tensor:
-        """Each member's values for T frames → the model's. It must be causal, and update any state in place."""
+    def finish(self, members: Sequence[Tensor], context: Context) -> Tensor:
+        """Each member's values for T frames → the model's."""
         return sum(each.sigmoid() for each in members) / len(members) * context.lit[:, None]
 
     def now(self, values: Values) -> Any:

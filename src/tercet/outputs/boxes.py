@@ -26,7 +26,6 @@ from tercet.vocabulary import Vocabulary, class_key
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from tercet.models.temporal import State
     from tercet.training.augment import Views
 
 MOST_BOXES = 8
@@ -125,7 +124,7 @@ class Boxes(Output):
             total = total - 0.5 * (chosen * (real & (parts[..., place] >= 0))).sum()
         return total / len(maps)
 
-    def finish(self, members: Sequence[Tensor], context: Context, state: State | None) -> Tensor:
+    def finish(self, members: Sequence[Tensor], context: Context) -> Tensor:
         """Name each of the first member's boxes after its instrument's likeliest triplet."""
         import torch
 

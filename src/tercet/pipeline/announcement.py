@@ -22,6 +22,8 @@ def announce(job: Job, numbers: list[int], *, timed: bool) -> None:
         distinct.spec()
     frames = sum(len(video.frames) for video in job.dataset.videos)
     say(f"Recipe {job.recipe.name} on {counted(len(job.dataset.videos), 'video')}, {frames:,} frames:")
+    for name, preset in {each.backbone: each.preset for each in job.recipe.frame_models() if each.preset}.items():
+        say(f"  from {name}, which was pre-trained on {preset.datasets}. Its licence: {preset.licence}.")
     for dataset in job.more:
         say("\n    ".join([f"  with {dataset.root}:", *matches(dataset, job.inputs)]))
     for number in numbers:

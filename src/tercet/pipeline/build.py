@@ -1,30 +1,22 @@
-"""From a recipe and a fold's videos, through stages, to a model."""
+"""From a recipe and a fold's videos, through stages, to a model's members."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import torch
-
-from tercet.data.dataset import class_counts
-from tercet.models.lookout import Lookout, new_lookout
-from tercet.models.network import average
-from tercet.models.spec import FrameSpec, MemberSpec, ModelSpec
-from tercet.models.store import LOOKOUT, WEIGHTS, Stored, prefixed, read_spec, read_weights, save_model
-from tercet.outputs.base import Learned
-from tercet.outputs.registry import output_named
+from tercet.models.spec import FrameSpec, MemberSpec
 from tercet.pipeline.feature_stages import FeatureStage, HeadStage, TemporalStage
-from tercet.pipeline.frame_stage import VALIDATION_SCORES, FrameStage
+from tercet.pipeline.frame_stage import FrameStage, shares_of
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.members import MemberSettings
+from tercet.pipeline.out_of_fold import OutOfFoldStage, folds_of, scored_by
 from tercet.pipeline.recipe import Recipe
+from tercet.pipeline.soft_labels import SoftLabelStage
 from tercet.pipeline.stage import StageResult, Stages
 from tercet.pipeline.teachers import Search, teach
-from tercet.pipeline.validation import Validation
-from tercet.predictions.card import Card
-from tercet.predictions.seen import card_marks
-from tercet.predictions.thresholds import fit_thresholds
 from tercet.records import Record
+
+_USUAL_SPREAD = 0.7
+"""For out-of-fold heads, where the model's own has no `head_prior`."""
 
 
 class Choices(Record):
@@ -40,9 +32,14 @@ class Built:
     """One member's finished stages."""
 
     settings: MemberSettings
+    inputs: Inputs
+    """What its frame model learned from."""
     frame: StageResult
-    temporal: StageResult | None
     search: Search | None
+    features: Path | None = None
+    """Those that its head was fitted again on."""
+    temporal: StageResult | None = None
+    out_of_fold: StageResult | None = None
 
     @property
     def choices(self) -> Choices:
@@ -53,15 +50,7 @@ class Built:
         )
 
     def spec(self) -> MemberSpec:
-        frame, temporal = FrameSpec(**self.frame.result["spec"]), self.settings.temporal
-        if temporal:
-            return MemberSpec(frame=frame, temporal=temporal.spec())
-        return MemberSpec(frame=frame, smoothing=self.settings.smoothing)
-
-    def validation_scores(self, inputs: Inputs) -> torch.Tensor:
-        """The probabilities that this member gives the validation frames."""
-        scores = np.load((self.temporal or self.frame).folder / VALIDATION_SCORES)
-        return torch.from_numpy(Validation(inputs, self.settings.image_size, self.spec().smoothing).smoothed(scores))
+        return self.settings.spec(FrameSpec(**self.frame.result["spec"]), self.inputs.datasets)
 
 
 @dataclass(frozen=True)
@@ -70,9 +59,7 @@ class Trained:
 
     recipe: Recipe
     members: list[Built]
-    inputs: Inputs
     validated: list[Built]
-    validated_on: Inputs
 
 
 def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit: bool) -> Trained:
@@ -82,102 +69,77 @@ def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit:
     refit = refit and bool(inputs.validation)
     prefixes = [f"{prefix}{'selection: ' if refit else ''}{label}" for label in labels]
     numbers = range(len(members))
-    first = stages.workers.each(lambda n: _member(members[n], inputs, stages, prefixes[n], Choices()), numbers)
+    first = stages.workers.each(lambda n: _member(members[n], inputs, stages, prefixes[n], None), numbers)
     if not refit:
-        return Trained(recipe, first, inputs, first, inputs)
+        return Trained(recipe, first, first)
     everything = replace(inputs, train=inputs.train + inputs.validation, validation=())
     final = stages.workers.each(
         lambda n: _member(members[n], everything, stages, prefix + labels[n], first[n].choices), numbers
     )
-    return Trained(recipe, final, everything, first, inputs)
+    return Trained(recipe, final, first)
 
 
-def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, given: Choices) -> Built:
-    label = prefix + ("student" if settings.distill else "frame model")
-    smoothing = None if settings.temporal else settings.smoothing
-    stage = FrameStage(label, settings.frame(), inputs, given.epoch, smoothing=smoothing)
-    search = None
+def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, earlier: Choices | None) -> Built:
+    """`earlier` is what a pass with validation videos chose, if there was one."""
+    given = earlier or Choices()
+    built = _frame_model(settings, inputs, stages, prefix, given)
+    if settings.temporal:
+        stage = TemporalStage(
+            f"{prefix}temporal model",
+            settings.temporal,
+            _features(built, built.inputs, stages, prefix, for_head=False),
+            inputs,
+            settings.device,
+            settings.precision,
+            settings.seed,
+            settings.image_size,
+            given.temporal_epoch,
+        )
+        return replace(built, temporal=stages.get(stage))
+    if settings.calibrate and not (inputs.validation or earlier) and (folds := folds_of(built.inputs)):
+        scored = scored_by(folds, built.inputs)
+        features = built.features if scored.train == inputs.train else None
+        features = features or _features(built, scored, stages, prefix, for_head=True)
+        given_to_heads = built.frame, features, built.inputs, settings.head_prior or _USUAL_SPREAD
+        return replace(built, out_of_fold=stages.get(OutOfFoldStage(f"{prefix}out-of-fold scores", *given_to_heads)))
+    return built
+
+
+def _frame_model(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, given: Choices) -> Built:
+    label = prefix + ("student" if settings.distill or inputs.unlabelled else "frame model")
+    stage, search = (
+        FrameStage(label, settings.frame(), inputs, given.epoch, member=None if settings.temporal else settings),
+        None,
+    )
     if settings.distill:
         stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
-
-    def features(model: StageResult, *, for_head: bool = False) -> Path:
-        runs_on = settings.device, settings.precision
-        return stages.get(FeatureStage(f"{prefix}features", model, inputs, *runs_on, for_head)).folder
-
-    frame, temporal = stages.get(stage), None
-    if settings.head_prior:
-        frame = stages.get(
-            HeadStage(f"{prefix}head", frame, features(frame, for_head=True), inputs, settings.head_prior)
-        )
-    if settings.temporal:
-        temporal = stages.get(
-            TemporalStage(
-                f"{prefix}temporal model",
-                settings.temporal,
-                features(frame),
-                inputs,
-                settings.device,
-                settings.precision,
-                settings.seed,
-                settings.image_size,
-                given.temporal_epoch,
-            )
-        )
-    return Built(settings, frame, temporal, search)
+    if inputs.unlabelled:
+        stage = _with_unlabelled(stage, settings, stages, prefix)
+    return _with_head(Built(settings, stage.inputs, stages.get(stage), search), stages, prefix)
 
 
-def parents(recipe: Recipe) -> list[Card]:
-    """The models that a recipe's members and teachers start from."""
-    members = recipe.each_member()
-    frames = [*members, *(member.teacher() for member in members if member.distill)]
-    return [read_spec(init).card for init in {frame.init for frame in frames} if init]
-
-
-def _lookout(recipe: Recipe) -> Lookout | None:
-    """A parent model's, or a new one if the recipe downloads weights at all."""
-    members = recipe.each_member()
-    for parent in (member.init for member in members if member.init and read_spec(member.init).lookout):
-        return Stored(parent).lookout()
-    return new_lookout() if any(each.weights == "pretrained" and not each.init for each in members) else None
-
-
-def save(trained: Trained, folder: Path) -> None:
-    recipe, inputs, inherited = trained.recipe, trained.inputs, parents(trained.recipe)
-    members: list[MemberSpec] = []
-    weights: dict[str, torch.Tensor] = {}
-    for number, built in enumerate(trained.members):
-        members.append(built.spec())
-        for name, done in (("frame", built.frame), ("temporal", built.temporal)):
-            if done:
-                stored = {key: tensor.clone() for key, tensor in read_weights(done.folder / WEIGHTS).items()}
-                weights |= prefixed(f"members.{number}.{name}.", stored)
-    outputs = {name: classes for member in members for name, classes in member.frame.outputs.items()}
-    marks = [mark for card in inherited for mark in card.trained_on]
-    for dataset in inputs.datasets:
-        marks = card_marks(dataset.videos, dataset.fps, marks)
-    card = Card(
-        vocabulary=inputs.vocabulary,
-        fps=inputs.fps,
-        causal=all(member.temporal is None or member.temporal.causal for member in members),
-        trained_on=marks,
-        selected_on=card_marks(inputs.validation, inputs.fps, (m for card in inherited for m in card.selected_on)),
-        training_frames=sum(len(video.frames) for video in inputs.train),
-        class_frames=class_counts(inputs.train).tolist(),
-        outputs={
-            name: Learned(classes=classes, parameters=output_named(name).fit(inputs.datasets, classes))
-            for name, classes in outputs.items()
-        },
-        caveat=next((card.caveat for card in inherited if card.caveat), None),
-        recipe=recipe.public(),
-        choices=[built.choices.model_dump(exclude_defaults=True) for built in trained.members],
+def _with_unlabelled(student: FrameStage, settings: MemberSettings, stages: Stages, prefix: str) -> FrameStage:
+    """Train a teacher on the labels alone, and give the student its soft labels for all that they leave open."""
+    inputs, own, prefix = student.inputs, settings.frame(settings.unlabelled.teacher), f"{prefix}labelling "
+    trained = stages.get(replace(student, label=f"{prefix}teacher", frame=own, until=None))
+    teacher = _with_head(Built(settings, inputs, trained, None), stages, f"{prefix}teacher's ").frame
+    runs_on = own.image_size, own.device, own.precision
+    soft = stages.get(SoftLabelStage(f"{prefix}unlabelled frames", teacher, inputs.with_unlabelled(), *runs_on))
+    share = settings.unlabelled.share
+    mix = (*((1 - share) * each for each in shares_of(settings.mix, inputs.sizes[1:])), share)
+    return replace(
+        student, frame=student.frame.model_copy(update={"mix": mix}), inputs=inputs.with_unlabelled(soft.folder)
     )
-    spec = ModelSpec(card=card, members=members, average=recipe.average)
-    if lookout := _lookout(recipe):
-        spec.lookout, weights = lookout.architecture, weights | prefixed(LOOKOUT, lookout.state_dict())
-    if trained.validated_on.validation:
-        votes = [built.validation_scores(trained.validated_on) for built in trained.validated]
-        smallest = min(member.frame.image_size for member in members)
-        validation = Validation(trained.validated_on, smallest)
-        labels, scores = validation.labelled(validation.final(average(spec, votes).numpy()))
-        spec.card.thresholds = fit_thresholds(np.concatenate(labels), np.concatenate(scores))
-    save_model(folder, spec, weights)
+
+
+def _with_head(built: Built, stages: Stages, prefix: str) -> Built:
+    if not built.settings.head_prior:
+        return built
+    features = _features(built, built.inputs, stages, prefix, for_head=True)
+    head = HeadStage(f"{prefix}head", built.frame, features, built.inputs, built.settings.head_prior)
+    return replace(built, frame=stages.get(head), features=features)
+
+
+def _features(built: Built, inputs: Inputs, stages: Stages, prefix: str, *, for_head: bool) -> Path:
+    runs_on = built.settings.device, built.settings.precision
+    return stages.get(FeatureStage(f"{prefix}features", built.frame, inputs, *runs_on, for_head)).folder

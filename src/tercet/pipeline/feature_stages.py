@@ -39,7 +39,7 @@ _MORE_FOR_HEAD = 4000
 """Frames of each further dataset, at most."""
 
 
-def _trained(stage: StageResult, inputs: Inputs) -> FrameModel:
+def trained_model(stage: StageResult, inputs: Inputs) -> FrameModel:
     with torch.random.fork_rng([]):
         model = FrameModel(FrameSpec(**stage.result["spec"]), inputs.vocabulary)
     model.load_state_dict(read_weights(stage.folder / WEIGHTS))
@@ -53,6 +53,13 @@ def head_rows(inputs: Inputs) -> np.ndarray:
         start + np.arange(0, size, size // _MORE_FOR_HEAD + 1) for start, size in zip(starts, sizes[1:], strict=False)
     ]
     return np.concatenate([np.arange(sizes[0]), *more])
+
+
+def head_data(model: FrameModel, folder: Path, inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pooled and local features that `write_features` saved, and the targets of the `head_rows`."""
+    features = np.load(folder / FEATURES, mmap_mode="r")
+    local = np.load(folder / LOCAL, mmap_mode="r") if model.locator else features[:, :0]
+    return features, local, model.layout.joined(inputs.targets(model.layout))[head_rows(inputs)]
 
 
 def write_features(
@@ -93,12 +100,14 @@ class FeatureStage(Stage):
     for_head: bool = False
 
     def settings(self) -> dict[str, Any]:
-        return {"frame_model": self.frame_model.folder.name, "for_head": self.for_head}
+        return {"frame_model": self.frame_model.folder.name, "for_head": self.for_head, "videos": self.inputs.names()}
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         runtime = Runtime.choose(self.device, self.precision, self.inputs.compile)
         inputs = self.inputs if self.for_head else self.inputs.without_more()
-        write_features(folder, self.label, _trained(self.frame_model, inputs), inputs, runtime, local=self.for_head)
+        write_features(
+            folder, self.label, trained_model(self.frame_model, inputs), inputs, runtime, local=self.for_head
+        )
         return {}
 
 
@@ -123,16 +132,15 @@ class HeadStage(Stage):
         return {"epoch": self.frame_model.result["epoch"]}
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
-        model, features = _trained(self.frame_model, self.inputs), np.load(self.features / FEATURES, mmap_mode="r")
-        local = np.load(self.features / LOCAL, mmap_mode="r") if model.locator else features[:, :0]
-        targets = model.layout.joined(self.inputs.targets(model.layout))[head_rows(self.inputs)]
+        model = trained_model(self.frame_model, self.inputs)
+        features, local, targets = head_data(model, self.features, self.inputs)
         refit_head(model, features[: len(targets)], targets, self.spread, local[: len(targets)])
         write_weights(folder / WEIGHTS, model.state_dict())
         if self.inputs.validation:
             logits = (
                 model.classify(*(torch.tensor(each[len(targets) :]) for each in (features, local))).detach().numpy()
             )
-            save_array(folder / VALIDATION_SCORES, expit(logits[:, model.layout.heads["triplet"]]))
+            save_array(folder / VALIDATION_SCORES, expit(logits))
         return {key: self.frame_model.result[key] for key in ("epoch", "spec")}
 
 

@@ -1,5 +1,6 @@
 """The stage that trains a frame model: a plain one, a teacher or a student."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,13 @@ from tercet.methods.plain import FrameObjective
 from tercet.methods.terl import Terl
 from tercet.models.frame import FrameModel
 from tercet.models.layout import Layout
-from tercet.models.spec import FrameSpec, SmoothingSpec
+from tercet.models.spec import FrameSpec
 from tercet.models.store import WEIGHTS, write_weights
 from tercet.pipeline.inputs import Inputs
-from tercet.pipeline.members import FrameSettings
+from tercet.pipeline.members import FrameSettings, MemberSettings
 from tercet.pipeline.overrides import with_code
 from tercet.pipeline.stage import Result, Stage, read_stage
-from tercet.pipeline.start import further_outputs, new_model, planned_spec, start_id
+from tercet.pipeline.start import further_outputs, inherited_operations, new_model, planned_spec, start_id
 from tercet.pipeline.validation import Validation
 from tercet.runtime import Runtime
 from tercet.training.batches import FrameBatches, Mixture
@@ -40,6 +41,14 @@ VALIDATION_SCORES = "validation.npy"
 def save_array(path: Path, array: np.ndarray) -> None:
     with atomic(path) as partial:
         np.save(partial, array)
+
+
+def shares_of(mix: Sequence[float], sizes: Sequence[int]) -> list[float]:
+    """Each further dataset's share of a batch. One with no frames has none."""
+    if sizes and len(mix) not in (1, len(sizes)):
+        raise TercetError(f"mix: has {len(mix)} shares, for {counted(len(sizes), 'further dataset')}.")
+    shares = mix if len(mix) > 1 else [mix[0] / (sum(map(bool, sizes)) or 1)] * len(sizes)
+    return [share * bool(size) for share, size in zip(shares, sizes, strict=False)]
 
 
 def training_result(fitted: Fitted) -> Result:
@@ -63,7 +72,7 @@ class FrameStage(Stage):
     """Save soft labels after each epoch, in place of weights."""
     teachers: tuple[Path, ...] = ()
     teacher_epochs: tuple[int, ...] = ()
-    smoothing: SmoothingSpec | None = None
+    member: MemberSettings | None = None
     """What the finished model will do to these scores, and so what validation does."""
 
     @property
@@ -82,10 +91,10 @@ class FrameStage(Stage):
     def settings(self) -> dict[str, Any]:
         outputs = tuple(further_outputs(self.frame, self.inputs))
         anywhere = self.frame.model_copy(update={"device": self.frame.device.split(":")[0], "outputs": outputs})
-        smoothing = self.smoothing if self.inputs.validation else None
+        after = self.member if self.inputs.validation else None
         return {
             "frame": with_code(anywhere.model_dump(mode="json", exclude_defaults=True), plugins.code_id),
-            "smoothing": smoothing and smoothing.model_dump(exclude_defaults=True),
+            "smoothing": after and after.model_dump(include={"smoothing", "calibrate"}, exclude_defaults=True),
             "videos": self.inputs.names(),
             "until": self.epochs,
             "teaches": self.teaches,
@@ -109,11 +118,7 @@ class FrameStage(Stage):
         settings, (own, *more) = self.frame, self.inputs.sizes
         if world_size > min(settings.batch_size, own):
             raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {world_size} devices.")
-        if more and len(settings.mix) not in (1, len(more)):
-            raise TercetError(f"mix: has {len(settings.mix)} shares, for {counted(len(more), 'further dataset')}.")
-        shares = settings.mix if len(settings.mix) > 1 else [settings.mix[0] / (sum(map(bool, more)) or 1)] * len(more)
-        used = [share * bool(size) for share, size in zip(shares, more, strict=False)]
-        return Mixture([own, *more], used, settings.batch_size, settings.epoch_share)
+        return Mixture([own, *more], shares_of(settings.mix, more), settings.batch_size, settings.epoch_share)
 
     def trainer(self, folder: Path, world: World = SINGLE_PROCESS) -> Trainer:
         settings, runtime, mixture = self.frame, self.runtime, self.mixture(world.size)
@@ -158,7 +163,9 @@ class FrameStage(Stage):
         trainer, inputs = self.trainer(folder, world), self.inputs
         model = trainer.objective.model
         assert isinstance(model, FrameModel)
-        validation = Validation(inputs, model.spec.image_size, self.smoothing)
+        finished = self.member.spec(model.spec, inputs.datasets) if self.member else None
+        inherited = inherited_operations(self.frame, inputs.vocabulary)
+        validation = Validation(inputs, model.spec.image_size, finished, inherited)
 
         def soft_labels(role: str, epoch: int) -> np.ndarray:
             frames = inputs.frames(getattr(inputs, role), model.spec.image_size)
@@ -179,5 +186,5 @@ class FrameStage(Stage):
             write_weights(folder / WEIGHTS, model.state_dict())
             if inputs.validation:
                 kept = read_soft_labels(soft_label_file(folder, fitted.epoch, "validation"), inputs.validation)
-                save_array(folder / VALIDATION_SCORES, kept[:, : len(inputs.vocabulary)])
+                save_array(folder / VALIDATION_SCORES, kept)
         return training_result(fitted) | {"spec": model.spec.model_dump(mode="json"), "runtime": str(trainer.runtime)}

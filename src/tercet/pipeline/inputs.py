@@ -13,6 +13,10 @@ from tercet.models.layout import Layout
 from tercet.vocabulary import Vocabulary
 
 
+def soft_file(stage: Path, output: str) -> Path:
+    return stage / f"{output}.npy"
+
+
 @dataclass(frozen=True)
 class Inputs:
     vocabulary: Vocabulary
@@ -22,6 +26,10 @@ class Inputs:
     validation: tuple[Video, ...] = ()
     more: tuple[Dataset, ...] = ()
     """Further datasets to train on, each with its own classes and rate."""
+    unlabelled: Dataset | None = None
+    """Frames that only a student trains on, once it has `soft` labels."""
+    soft: Path | None = None
+    """The stage whose targets take the place of the hard ones, for the outputs that it has."""
     compile: bool | None = None
     accumulate: int = 1
     decoded: dict[tuple[Video, int], CachedVideo] = field(default_factory=dict)
@@ -47,13 +55,20 @@ class Inputs:
         return [sum(len(video.frames) for video in dataset.videos if video.source) for dataset in self.datasets]
 
     def without_more(self) -> "Inputs":
-        return replace(self, more=())
+        return replace(self, more=(), soft=None)
+
+    def with_unlabelled(self, soft: Path | None = None) -> "Inputs":
+        """With those frames as the last of the further datasets."""
+        assert self.unlabelled is not None
+        return replace(self, more=(*self.more, self.unlabelled), soft=soft)
 
     def targets(self, layout: Layout) -> dict[str, np.ndarray]:
-        """Each output's hard targets for the training rows."""
+        """Each output's targets for the training rows."""
         videos = [(dataset, video) for dataset in self.datasets for video in dataset.videos if video.source]
         return {
-            name: np.concatenate([output.targets(*each, layout.classes[name], self.vocabulary) for each in videos])
+            name: np.load(soft_file(self.soft, name))
+            if self.soft and soft_file(self.soft, name).exists()
+            else np.concatenate([output.targets(*each, layout.classes[name], self.vocabulary) for each in videos])
             for name, output in layout.outputs.items()
         }
 
@@ -68,7 +83,8 @@ class Inputs:
     def names(self) -> dict[str, list]:
         roles = {"train": self.train, "validation": self.validation}
         more = {"more": [[video.name for video in dataset.videos] for dataset in self.more]} if self.more else {}
-        return {role: [video.name for video in videos] for role, videos in roles.items()} | more
+        soft = {"soft": [self.soft.name]} if self.soft else {}
+        return {role: [video.name for video in videos] for role, videos in roles.items()} | more | soft
 
     def content(self, size: int) -> str:
         cached = self.frames([*self.pictured, *self.validation], size).cached

@@ -16,7 +16,7 @@ from tercet.evaluation.evaluate import Evaluation, evaluate
 from tercet.files import digest, write_json
 from tercet.jobs import Workers
 from tercet.models.store import checked_weights
-from tercet.pipeline import build
+from tercet.pipeline import assembly, build
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.more import Overlap
 from tercet.pipeline.predict_stage import PredictStage
@@ -36,15 +36,19 @@ class Job:
         recipe: Recipe,
         dataset: Dataset,
         more: list[Dataset],
+        unlabelled: Dataset | None,
         folder: Path,
         folds: list[Fold],
         for_use: bool,
         stages: Path,
+        allow_seen: bool,
     ) -> None:
         self.recipe, self.dataset, self.more, self.folder, self.folds = recipe, dataset, more, folder, folds
-        self.for_use, self.stage_folder = for_use, stages
+        self.for_use, self.stage_folder, self.allow_seen = for_use, stages, allow_seen
         given = dataset.vocabulary, dataset.fps, dataset.phases
-        self.inputs = Inputs(*given, more=tuple(more), compile=recipe.compile, accumulate=recipe.accumulate)
+        self.inputs = Inputs(
+            *given, more=tuple(more), unlabelled=unlabelled, compile=recipe.compile, accumulate=recipe.accumulate
+        )
         self.overlap = Overlap(self.inputs, recipe.each_member()[0].image_size)
 
     def lock(self) -> FileLock:
@@ -55,11 +59,13 @@ class Job:
         return self.folder / f"fold-{number}" if len(self.folds) > 1 else self.folder
 
     def record(self) -> RunRecord:
-        videos = [video for dataset in (self.dataset, *self.more) for video in dataset.videos]
+        unlabelled = self.inputs.unlabelled.videos if self.inputs.unlabelled else []
+        videos = [video for dataset in (self.dataset, *self.more) for video in dataset.videos] + unlabelled
         return RunRecord(
             recipe=self.recipe.written(),
             data=str(self.dataset.root.resolve()),
             more=[str(each.root.resolve()) for each in self.more],
+            unlabelled=sorted(video.name for video in unlabelled),
             data_id=digest([digest(v.name, v.ids, v.frames.tobytes(), v.labels.tobytes()) for v in videos]),
             split=None if self.for_use else [fold.names() for fold in self.folds],
             stage_folder=os.path.relpath(self.stage_folder, self.folder),
@@ -67,17 +73,17 @@ class Job:
 
     def require_unseen_tests(self, numbers: list[int]) -> None:
         tests = [video for number in numbers for video in self.folds[number - 1].test]
-        for card in build.parents(self.recipe):
+        for card in [] if self.allow_seen else assembly.parents(self.recipe):
             if seen := [v.name for v in tests if how_seen(card, marks_of(v, self.dataset.fps), v.patient)]:
                 raise TercetError(
-                    f"The model in `init` has seen the test videos {listing(seen)}, or their patients. "
-                    "Test on other videos."
+                    f"The {'model in `init`' if card.id else 'backbone'} has seen the test videos {listing(seen)}, or "
+                    "their patients. Test on other videos, or pass --allow-seen."
                 )
 
     def require_phases(self) -> None:
         has_phases = any(dataset.phases for dataset in (self.dataset, *self.more))
         if self.recipe.phase and not has_phases:
-            raise TercetError(f"phase=true needs phase labels, and {self.dataset.root} has none. Leave it out.")
+            raise TercetError("phase=true needs phase labels, and no dataset has any. Leave it out.")
         members = self.recipe.each_member()
         if not has_phases and any(member.phase for member in members):
             say(f"{self.dataset.root} has no phases, so no member learns them.")
@@ -92,8 +98,7 @@ class Job:
         return sum(len(video.frames) for video in fold.train + fold.validation)
 
     def build(self, number: int, stages: Stages) -> build.Trained:
-        fold = self.folds[number - 1]
-        inputs = replace(self.inputs, train=fold.train, validation=fold.validation, more=self.overlap.kept(fold))
+        inputs = self.overlap.inputs_of(self.folds[number - 1])
         return build.build(
             self.recipe.settled(self.frames(number)), inputs, stages, self.prefix(number), refit=self.for_use
         )
@@ -119,7 +124,7 @@ class Job:
         stages = Stages(self.stage_folder, workers, world)
         if (finished := self._kept(number)) is None:
             trained = self.build(number, stages)
-            build.save(trained, folder / "model")
+            assembly.save(trained, folder / "model")
             finished = FoldRecord(
                 videos=fold.names(),
                 stages={},
@@ -144,7 +149,7 @@ class Job:
     def _score(self, folder: Path, videos: Sequence[Video]) -> Evaluation | None:
         if not any(video.labels[video.fully_labelled].any() for video in videos):
             return None
-        return evaluate(folder / "predictions", replace(self.dataset, videos=list(videos)))
+        return evaluate(folder / "predictions", replace(self.dataset, videos=list(videos)), allow_seen=self.allow_seen)
 
     @cached_property
     def _tests_once(self) -> bool:

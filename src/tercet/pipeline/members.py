@@ -1,22 +1,28 @@
 """The settings of one member of a model: its frame model, and what comes before and after that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from tercet import plugins
+from tercet.data.dataset import Dataset
 from tercet.errors import suggestion
 from tercet.methods.distillation import DistillSettings
 from tercet.methods.losses import LOSSES
 from tercet.methods.temporal import TemporalSettings
 from tercet.methods.terl import TerlSettings
-from tercet.models.spec import SmoothingSpec
+from tercet.models.presets import PRESETS, Preset
+from tercet.models.spec import FrameSpec, MemberSpec, SmoothingSpec
+from tercet.outputs.phase import labelled_phases
 from tercet.outputs.registry import FURTHER
 from tercet.pipeline.overrides import merged
 from tercet.training.augment import Augment
 from tercet.training.optimizer import OptimizerSettings
 from tercet.training.settings import Settings
+
+_Level = Annotated[float, Field(ge=0, le=1)]
+_Spread = Annotated[float, Field(gt=0, le=1)]
 
 
 class FrameSettings(Settings):
@@ -24,7 +30,10 @@ class FrameSettings(Settings):
 
     backbone: str = "resnet18.a1_in1k"
     weights: str = "pretrained"
-    """`pretrained`, `none`, or a local file of the backbone's weights."""
+    """`pretrained`, `none`, or a checkpoint that has the backbone's weights: a file, or hf-hub:OWNER/NAME/FILE."""
+    mean: tuple[_Level, _Level, _Level] | None = None
+    std: tuple[_Spread, _Spread, _Spread] | None = None
+    """The normalisation that those weights expect, for colours from 0 to 1. By default, that of the backbone's own."""
     init: str | None = None
     """A Tercet model to fine-tune."""
     image_size: int = Field(224, ge=16, le=2048)
@@ -59,6 +68,11 @@ class FrameSettings(Settings):
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
 
+    @property
+    def preset(self) -> Preset | None:
+        """The foundation model that it starts from."""
+        return PRESETS.get(self.backbone) if self.weights != "none" and not self.init else None
+
     def learns(self, output: str) -> bool:
         return bool({output, "all"} & set(self.outputs)) or (output == "phase" and self.phase)
 
@@ -88,6 +102,17 @@ class SmoothingSettings(Settings, SmoothingSpec):
     pass
 
 
+class UnlabelledSettings(Settings):
+    """How to learn from unlabelled video, if there is any."""
+
+    frames: int | None = Field(None, ge=1, le=1_000_000)
+    """The budget. By default, three for each labelled frame."""
+    share: float = Field(0.375, gt=0, lt=1)
+    """Of each of the student's batches."""
+    teacher: dict[str, Any] = {}
+    """The settings in which the teacher differs from the student."""
+
+
 class MemberSettings(FrameSettings):
     """A frame model, with the teachers before it and the temporal model after it."""
 
@@ -97,6 +122,9 @@ class MemberSettings(FrameSettings):
     temporal: TemporalSettings | None = None
     smoothing: SmoothingSettings | None = None
     """Where there is no temporal model."""
+    calibrate: bool = False
+    """Likewise: weigh the pictures against what the labels say is usual, and fit thresholds even with no validation."""
+    unlabelled: UnlabelledSettings = UnlabelledSettings()
 
     def frame(self, changes: Mapping[str, Any] | None = None) -> FrameSettings:
         return FrameSettings(**merged(self.model_dump(include=set(FrameSettings.model_fields)), changes or {}))
@@ -104,6 +132,15 @@ class MemberSettings(FrameSettings):
     def teacher(self) -> FrameSettings:
         assert self.distill is not None
         return self.frame(self.distill.teacher)
+
+    def spec(self, frame: FrameSpec, datasets: Sequence[Dataset]) -> MemberSpec:
+        """The finished member, around a frame model that learned from these datasets."""
+        phases = frame.outputs.get("phase", ())
+        if self.temporal:
+            return MemberSpec(frame=frame, temporal=self.temporal.spec(), phases=phases)
+        if self.calibrate and self.smoothing and self.learns("phase") and not phases:
+            phases = labelled_phases(datasets, pictured=False)
+        return MemberSpec(frame=frame, smoothing=self.smoothing, calibrated=self.calibrate, phases=phases)
 
     @property
     def selects(self) -> bool:

@@ -8,11 +8,11 @@ from pydantic import Field, ValidationError
 from tercet import plugins
 from tercet.errors import TercetError
 from tercet.files import PathLike, read_yaml
-from tercet.models.backbone import traits
+from tercet.models.backbone import is_local, traits
 from tercet.models.store import read_spec
 from tercet.pipeline import automatic
 from tercet.pipeline.catalogue import find_file
-from tercet.pipeline.members import MemberSettings
+from tercet.pipeline.members import FrameSettings, MemberSettings
 from tercet.pipeline.overrides import Overrides, dotted, forget, mapped, merged, parse_overrides, updated, with_code
 
 
@@ -50,6 +50,12 @@ class Recipe(MemberSettings):
         shared = self.model_dump(include=set(MemberSettings.model_fields))
         return [MemberSettings(**merged(shared, changes)) for changes in self.members or [{}]]
 
+    def frame_models(self) -> list[FrameSettings]:
+        """The members' and all their teachers'."""
+        members = self.each_member()
+        labellers = [member.frame(member.unlabelled.teacher) for member in members]
+        return [*members, *labellers, *(member.teacher() for member in members if member.distill)]
+
     def distinct_members(self, *, has_phases: bool) -> list[MemberSettings]:
         """Without those that this dataset would make the same as an earlier one."""
         members = [each.model_copy(update={"phase": each.phase and has_phases}) for each in self.each_member()]
@@ -59,7 +65,7 @@ class Recipe(MemberSettings):
         """The settings as a model stores them: without the paths of the user's machine, or any module's name."""
 
         def scrub(key: str, value: Any) -> Any:
-            return "local" if key in ("weights", "init") and value not in ("pretrained", "none", None) else value
+            return "local" if key in ("weights", "init") and value and is_local(value) else value
 
         return mapped(with_code(self.model_dump(mode="json"), lambda reference: reference.rsplit(":", 1)[1]), scrub)
 
@@ -103,7 +109,7 @@ def recipe_of(settings: dict[str, Any], name: PathLike) -> Recipe:
 def _checked(settings: dict[str, Any], name: PathLike) -> Recipe:
     try:
         checked = Recipe.model_validate(settings)
-        checked.each_member()
+        checked.frame_models()
     except ValidationError as error:
         raise TercetError(f"Recipe {name}: {describe_errors(error)}") from None
     return checked

@@ -37,6 +37,8 @@ class RunRecord(Record):
     recipe: dict[str, Any]
     data: str
     more: list[str] = []
+    unlabelled: list[str] = []
+    """The names of the unlabelled videos that frames were picked from."""
     data_id: str
     """Recognises the datasets after a move."""
     split: list[dict[str, list[str]]] | None
@@ -72,6 +74,7 @@ def claim(folder: Path, wanted: RunRecord) -> RunRecord:
     differences += ["split"] if earlier.split != wanted.split else []
     moved = (earlier.data, earlier.more) != (wanted.data, wanted.more)
     differences += ["dataset"] if moved and earlier.data_id != wanted.data_id else []
+    differences += ["--unlabelled"] if earlier.unlabelled != wanted.unlabelled else []
     if not differences:
         return wanted.model_copy(update={"folds": earlier.folds if earlier.data_id == wanted.data_id else {}})
     if earlier.folds:

@@ -8,7 +8,7 @@ import torch
 
 from tercet.errors import TercetError
 from tercet.methods.plain import start_at_prior
-from tercet.models.backbone import frame_spec, freeze_first, new_backbone, traits
+from tercet.models.backbone import frame_spec, freeze_first, is_local, new_backbone, traits
 from tercet.models.frame import FrameModel
 from tercet.models.spec import FrameSpec
 from tercet.models.store import Stored, read_spec
@@ -16,16 +16,28 @@ from tercet.outputs.base import Classes
 from tercet.outputs.registry import FURTHER
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.members import FrameSettings
+from tercet.predictions.seen import operations_in
+from tercet.vocabulary import Vocabulary
 
 
 def start_id(settings: FrameSettings) -> str:
     """What the first weights are, wherever their file is."""
     if settings.init:
         return read_spec(settings.init).card.id
-    if settings.weights in ("pretrained", "none"):
+    if not is_local(settings.weights):
         return settings.weights
     with Path(settings.weights).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def inherited_operations(settings: FrameSettings, vocabulary: Vocabulary) -> np.ndarray:
+    """For each triplet, how many operations may have shown it to the model in `init`."""
+    if settings.init is None:
+        return np.zeros(len(vocabulary))
+    card = read_spec(settings.init).card
+    operations = operations_in(card.trained_on)
+    frames = dict(zip(card.vocabulary.keys, card.class_frames or [operations] * len(card.vocabulary), strict=True))
+    return np.array([min(frames.get(key, 0), operations) for key in vocabulary.keys])
 
 
 def further_outputs(settings: FrameSettings, inputs: Inputs) -> dict[str, Classes]:
@@ -41,9 +53,12 @@ def further_outputs(settings: FrameSettings, inputs: Inputs) -> dict[str, Classe
 def planned_spec(settings: FrameSettings, inputs: Inputs) -> FrameSpec:
     """What the trained model will be. Refuses settings that cannot work, before any work is done."""
     head = {"outputs": further_outputs(settings, inputs), "residual": settings.residual}
+    head |= settings.model_dump(include={"mean", "std"}, exclude_none=True)
     if settings.init is None:
-        if settings.weights not in ("pretrained", "none") and not Path(settings.weights).is_file():
-            raise TercetError(f"weights: expected 'pretrained', 'none' or a file; there is no {settings.weights}.")
+        if is_local(settings.weights) and not Path(settings.weights).is_file():
+            raise TercetError(
+                f"weights: expected pretrained, none, hf-hub:OWNER/NAME/FILE or a file; there is no {settings.weights}."
+            )
         return frame_spec(settings.backbone, settings.image_size).model_copy(update=head)
     members = read_spec(settings.init).members
     parent = members[0].frame

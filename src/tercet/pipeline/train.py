@@ -15,6 +15,7 @@ from tercet.files import PathLike
 from tercet.folders import held
 from tercet.jobs import Jobs, Workers
 from tercet.pipeline.announcement import announce
+from tercet.pipeline.assembly import lookout_for
 from tercet.pipeline.catalogue import DEFAULT_RECIPE
 from tercet.pipeline.job import Job
 from tercet.pipeline.more import usable
@@ -22,6 +23,7 @@ from tercet.pipeline.overrides import Overrides
 from tercet.pipeline.recipe import Recipe, load_recipe
 from tercet.pipeline.run import claim
 from tercet.pipeline.stage import on_main_process
+from tercet.pipeline.unlabelled import default_budget, pick
 from tercet.runtime import gpus_for
 from tercet.training.distributed import World
 
@@ -53,23 +55,28 @@ def train(
     out: PathLike,
     *,
     more: Sequence[PathLike | Dataset] = (),
+    unlabelled: PathLike | Sequence[PathLike] = (),
     recipe: PathLike | None = None,
     split: PathLike | None = None,
     fold: int | str = "all",
     set: Overrides = (),
     stage_folder: PathLike | None = None,
     jobs: Jobs | Workers | None = None,
+    allow_seen: bool = False,
 ) -> Run:
     """Train a recipe on a dataset. The same call again resumes, and repeats nothing that is finished.
 
     `more` are further datasets, whose labels may be partial. They only train, and never with a held-out operation.
+    The same goes for `unlabelled` videos, frame folders, folders of them or datasets, which a teacher labels.
 
     Without a split, the model is for use and trains on every video. With one, each fold's test videos are predicted
-    and scored. Runs with the same `stage_folder` share the stages that they have in common.
+    and scored. Runs with the same `stage_folder` share the stages that they have in common. `allow_seen` admits
+    test videos that the starting weights have seen, and every score then says so.
 
     Under torchrun or srun, the processes train together; all but the first return a run with no models.
     """
     settings, folder = load_recipe(recipe or DEFAULT_RECIPE, set), Path(out)
+    archive = list(unlabelled) if isinstance(unlabelled, Sequence) and not isinstance(unlabelled, str) else [unlabelled]
 
     def lead(world: World) -> Run:
         workers = jobs if isinstance(jobs, Workers) else Workers(jobs, gpus_for(settings.device) * (world.size == 1))
@@ -79,10 +86,12 @@ def train(
             )
         dataset = _trainable(data, settings)
         further = usable(more, dataset, settings)
-        require_outside(folder, [each.root for each in (dataset, *further)])
+        require_outside(folder, [each.root for each in (dataset, *further)] + archive)
         folds = make_folds(dataset, split) if split else [_for_use(dataset, settings)]
-        job = Job(settings, dataset, further, folder, folds, split is None, Path(stage_folder or folder / "stages"))
-        numbers = _fold_numbers(fold, folds, split)
+        numbers, stages = _fold_numbers(fold, folds, split), Path(stage_folder or folder / "stages")
+        budget = settings.unlabelled.frames or default_budget(sum(len(video.frames) for video in dataset.videos))
+        picked = pick(archive, dataset, budget, lookout_for(settings)) if archive else None
+        job = Job(settings, dataset, further, picked, folder, folds, split is None, stages, allow_seen)
         job.require_unseen_tests(numbers)
         job.require_phases()
         wanted = job.record()

@@ -1,15 +1,19 @@
-"""Scoring the validation frames as the finished model will, so that what is selected is what ships."""
+"""Scoring held-out frames as the finished model will, so that what is selected is what ships."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.special import logit
 
 from tercet.evaluation.protocols import triplet_ap
-from tercet.models.network import is_lit
+from tercet.methods.counting import counted_readout
+from tercet.models.layout import Layout
+from tercet.models.network import is_lit, voted_columns
+from tercet.models.readout import Readout
 from tercet.models.smoother import Smoother
-from tercet.models.spec import SmoothingSpec
+from tercet.models.spec import MemberSpec
 from tercet.pipeline.inputs import Inputs
 
 _FRAMES_AT_ONCE = 64
@@ -20,32 +24,53 @@ class Validation:
     inputs: Inputs
     image_size: int | None
     """Of the frames to look for black ones among. None where there are only features."""
-    smoothing: SmoothingSpec | None = None
+    member: MemberSpec | None = None
+    """What comes after the scores that it is given. None if nothing does."""
+    inherited: np.ndarray | int = 0
+    """As for `counted_readout`."""
 
     @cached_property
     def _lit(self) -> np.ndarray:
         if self.image_size is None:
-            return np.ones(1, bool)
+            return np.ones(sum(len(video.frames) for video in self.inputs.validation), bool)
         frames = self.inputs.frames(self.inputs.validation, self.image_size)
         batches = np.array_split(np.arange(len(frames)), -(-len(frames) // _FRAMES_AT_ONCE))
         return np.concatenate([is_lit(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2)).numpy() for rows in batches])
 
+    @cached_property
+    def _readout(self) -> Readout:
+        assert self.member is not None
+        return counted_readout(self.member, self.inputs.datasets, self.inherited)
+
     def _per_video(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.cumsum([len(video.frames) for video in self.inputs.validation])[:-1])
 
-    def smoothed(self, probabilities: np.ndarray) -> np.ndarray:
-        """[validation frames, ≥ triplets] probabilities → those of the triplets, after any smoothing."""
-        scores = probabilities[:, : len(self.inputs.vocabulary)]
-        if self.smoothing is None:
-            return scores
-        smoother = Smoother(self.smoothing, self.inputs.fps, scores.shape[1])
-        videos = zip(self._per_video(scores), self.inputs.validation, strict=True)
-        logits = [smoother(torch.logit(torch.tensor(p), eps=1e-7), torch.tensor(v.frames))[0] for p, v in videos]
-        return torch.cat(logits).sigmoid().numpy()
-
     def final(self, probabilities: np.ndarray) -> np.ndarray:
-        """The same, and zero on black frames."""
-        return self.smoothed(probabilities) * self._lit[:, None]
+        """[validation frames, the head's rows] probabilities → the triplets' as they are predicted."""
+        if self.member and (self.member.smoothing or self.member.calibrated):
+            logits = logit(probabilities.astype(float).clip(1e-30, 1 - 1e-7)).astype(np.float32)
+            videos = zip(
+                self._per_video(logits),
+                (v.frames for v in self.inputs.validation),
+                self._per_video(self._lit),
+                strict=True,
+            )
+            probabilities = np.concatenate([self._finished(self.member, *map(torch.tensor, each)) for each in videos])
+        return probabilities[:, : len(self.inputs.vocabulary)] * self._lit[:, None]
+
+    def _finished(
+        self, member: MemberSpec, logits: torch.Tensor, frames: torch.Tensor, lit: torch.Tensor
+    ) -> np.ndarray:
+        vocabulary, fps = self.inputs.vocabulary, self.inputs.fps
+        votes = logits[:, : voted_columns(member, vocabulary)]
+        if member.smoothing:
+            votes = Smoother(member.smoothing, fps, votes.shape[1])(votes, frames)[0]
+        if not member.calibrated:
+            return votes.sigmoid().numpy()
+        rows = Layout(vocabulary, member.frame.outputs).heads.get("phase")
+        return self._readout(votes, rows and logits[:, rows], frames, fps, lit, self._readout.empty())[
+            "triplet"
+        ].numpy()
 
     def ap(self, probabilities: np.ndarray) -> float:
         return triplet_ap(self.inputs.vocabulary, *self.labelled(self.final(probabilities)))

@@ -4,4 +4,14 @@ Raise one when the same settings and inputs would give another result: a mended 
 setting needs none, if its default does what was done before it.
 """
 
-METHOD_VERSIONS = {"frame": 2, "terl": 1, "features": 1, "head": 1, "temporal": 2, "search": 2, "predictions": 2}
+METHOD_VERSIONS = {
+    "frame": 2,
+    "terl": 1,
+    "features": 1,
+    "head": 1,
+    "out-of-fold": 1,
+    "soft-labels": 1,
+    "temporal": 2,
+    "search": 2,
+    "predictions": 2,
+}

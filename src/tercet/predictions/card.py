@@ -1,11 +1,10 @@
 """What a model says about itself. The same card is stored in the model and beside its predictions."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
 from tercet.media.identity import PREFIX, Identity
-from tercet.outputs.base import Learned
 from tercet.records import Record
 from tercet.vocabulary import Vocabulary
 
@@ -28,12 +27,20 @@ class Card(Record):
     """Marks of videos and patients, which `seen.py` makes and reads. Never names."""
     selected_on: list[Mark] = []
     """The same for videos that only chose an epoch or a threshold."""
+    pretrained_on: list[Mark] = []
+    """The official ids of public operations that a foundation model saw, without labels."""
+    licences: list[str] = []
+    """Of any foundation models that it started from."""
     training_frames: int | None = None
     class_frames: list[int] | None = None
     """Positive training frames per class."""
+    calibrated: bool = False
+    """Whether an instrument's triplets' scores add up to the chance that it is there."""
     thresholds: list[float] | None = None
-    outputs: dict[str, Learned] = {}
-    """What it gives beside the triplets, such as phases and boxes."""
+    instrument_thresholds: list[float] | None = None
+    thresholds_from: Literal["validation videos", "out-of-fold scores", "each of its members"] = "validation videos"
+    outputs: dict[str, tuple[str, ...]] = {}
+    """The classes of what it gives beside the triplets, such as phases and boxes."""
     caveat: str | None = None
     """Said with every score of this model."""
     recipe: dict[str, Any] = {}

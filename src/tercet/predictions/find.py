@@ -1,7 +1,7 @@
 """Searching an archive's predictions for an action, and cutting out what is found."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,10 +19,10 @@ from tercet.predictions.footage import Footage
 from tercet.predictions.operation import Operation, read_operation
 from tercet.predictions.redaction import Redaction
 from tercet.predictions.segments import Segment
-from tercet.vocabulary import Vocabulary, class_key
+from tercet.vocabulary import class_key
 
 
-def matching(pattern: str, vocabulary: Vocabulary, further: Sequence[str] = ()) -> set[str]:
+def matching(pattern: str, triplets: Mapping[str, tuple[str, ...]], further: Sequence[str] = ()) -> set[str]:
     """The classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special.
 
     The `further` names, such as `phase/preparation`, are matched whole.
@@ -30,12 +30,12 @@ def matching(pattern: str, vocabulary: Vocabulary, further: Sequence[str] = ()) 
     literal = class_key(pattern).replace("[", "[[]")
     found = {
         name
-        for name, triplet in zip(vocabulary.names, vocabulary.triplets, strict=True)
+        for name, triplet in triplets.items()
         if any(fnmatchcase(class_key(text), literal) for text in (name, *triplet))
     }
     found |= {name for name in further if fnmatchcase(class_key(name), literal)}
     if not found:
-        raise TercetError(f"No class matches '{pattern}'. {suggestion(pattern, [*vocabulary.names, *further])}")
+        raise TercetError(f"No class matches '{pattern}'. {suggestion(pattern, [*triplets, *further])}")
     return found
 
 
@@ -67,7 +67,7 @@ def find(
         further = [
             title for output in operation.timelines for title in output.titles(operation.outputs[output].classes)
         ]
-        wanted = matching(pattern, operation.vocabulary, further)
+        wanted = matching(pattern, operation.rules.triplets, further)
         pictures = clips is not None and bool(_among(operation, wanted))
         operation = operation.hiding(footage.hidden(name, operation.fps, operation.duration, pictures=pictures))
         operation.hidden.announce(name)

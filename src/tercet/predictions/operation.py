@@ -11,9 +11,11 @@ from tercet.errors import TercetError
 from tercet.media.times import touched
 from tercet.outputs.base import Output, Values
 from tercet.predictions.card import Card
+from tercet.predictions.decisions import Rules
 from tercet.predictions.folder import Predictions
 from tercet.predictions.redaction import Hidden
-from tercet.predictions.segments import Segment, exact_segments, segment
+from tercet.predictions.scores import Scores
+from tercet.predictions.segments import Segment, exact_segments
 from tercet.predictions.thresholds import thresholds_of
 from tercet.vocabulary import CHOLEC, PARTS, Vocabulary
 
@@ -24,10 +26,8 @@ class Operation:
     frames: np.ndarray
     scores: np.ndarray
     fps: float
-    vocabulary: Vocabulary
+    rules: Rules
     card: Card | None
-    thresholds: list[float]
-    threshold_note: str
     outputs: dict[Output, Values] = field(default_factory=dict)
     hidden: Hidden = field(default_factory=Hidden)
 
@@ -38,12 +38,20 @@ class Operation:
         return replace(self, scores=self.scores * shown[:, None], outputs=outputs, hidden=hidden)
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        return self.rules.vocabulary
+
+    @property
+    def threshold_note(self) -> str:
+        return self.rules.thresholds.note
+
+    @property
     def duration(self) -> float:
         return float(self.frames[-1] + 1) / self.fps
 
     @cached_property
     def segments(self) -> list[Segment]:
-        return segment(self.name, self.frames, self.scores, self.fps, self.vocabulary.names, self.thresholds)
+        return self.rules.segments(self.name, self.frames, self.scores, self.fps)
 
     @cached_property
     def timelines(self) -> dict[Output, list[Segment]]:
@@ -63,7 +71,14 @@ def read_operation(
     outputs: Sequence[Output] = (),
 ) -> Operation:
     """Another tool's bare table follows the dataset's classes, or else CholecT50's. Only these `outputs` are read."""
-    scores, card, path = predictions[name], predictions.card(name), predictions.files[name]
+    operation = operation_of(predictions, name, predictions[name], threshold, dataset)
+    return replace(operation, outputs=predictions.outputs(name, operation.frames, outputs))
+
+
+def operation_of(
+    predictions: Predictions, name: str, scores: Scores, threshold: float | None, dataset: Dataset | None
+) -> Operation:
+    card, path = predictions.card(name), predictions.files[name]
     vocabulary = card.vocabulary if card else dataset.vocabulary if dataset else CHOLEC
     if scores.classes and scores.classes != vocabulary.names:
         known = dict(zip(vocabulary.names, vocabulary.triplets, strict=True))
@@ -77,6 +92,5 @@ def read_operation(
     fps = predictions.manifest.videos[name].fps if card else dataset.fps if dataset else 1.0
     if not card and scores.times is not None and scores.times[-1] > 0:
         fps = float(scores.frames[-1] / scores.times[-1])
-    cuts, note = thresholds_of(card, vocabulary, threshold)
-    further = predictions.outputs(name, scores.frames, outputs)
-    return Operation(name, scores.frames, scores.probabilities, fps, vocabulary, card, cuts, note, further)
+    rules = Rules(vocabulary, thresholds_of(card, vocabulary, threshold))
+    return Operation(name, scores.frames, scores.probabilities, fps, rules, card)

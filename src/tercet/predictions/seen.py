@@ -1,6 +1,7 @@
 """Whether a model has seen an operation or its patient. A model's card names neither: it holds marks of them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -32,13 +33,22 @@ def card_marks(videos: Sequence[Video], fps: float, inherited: Iterable[str]) ->
     return sorted({*marks, *(_patient_mark(video.patient, salt) for video in videos if video.patient), *inherited})
 
 
+def operations_in(marks: Iterable[str]) -> int:
+    """An operation has one mark of each kind at most, so the commonest kind counts them."""
+    return max(Counter(mark.split(":")[0] if ":" in mark else "" for mark in marks).values(), default=0)
+
+
 def _identities(marks: Iterable[str]) -> list[Identity]:
     return [Identity.parse(mark) for mark in marks if mark.startswith(PREFIX)]
 
 
 def how_seen(card: Card, marks: Sequence[str], patient: str | None = None) -> str | None:
     """Words to go between "The model" and a video's name, such as "was trained on". None if the video is new to it."""
-    lists = {"was trained on": card.trained_on, "was validated on": card.selected_on}
+    lists = {
+        "was trained on": card.trained_on,
+        "was validated on": card.selected_on,
+        "was pre-trained on": card.pretrained_on,
+    }
     ours = _identities(marks)
     for words, known in lists.items():
         if set(marks) & set(known) or any(one.matches(other) for other in _identities(known) for one in ours):

@@ -2,7 +2,7 @@
 
 import html
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,23 +50,37 @@ def segment(
     lit = np.count_nonzero(scores, axis=1) > 0
     joined = follows_on(frames) & lit & np.append(False, lit[:-1])
     stretch = np.cumsum(~joined)
-    consecutive = np.append(follows_on(frames), False)
-    segments = []
+    active = np.zeros(scores.shape, bool)
     for column in np.flatnonzero((scores >= np.asarray(thresholds)).any(axis=0)).tolist():
-        values, threshold = scores[:, column], thresholds[column]
-        found: list[list[int]] = []
+        values, threshold, ended = scores[:, column], thresholds[column], 0
         for first, after in runs(lit & (values >= RELEASE * threshold), joined).tolist():
-            if values[first:after].max() < threshold:
-                continue
-            if found and stretch[first] == stretch[found[-1][0]] and (first - found[-1][1]) / fps <= BRIDGE_S:
-                found[-1][1] = after
-            else:
-                found.append([first, after])
-        for first, after in found:
-            if (after - first) / fps >= SHORTEST_S or not (consecutive[first] or consecutive[after]):
-                start, end = float(frames[first] / fps), float((frames[after - 1] + 1) / fps)
-                segments.append(Segment(video, classes[column], start, end, float(values[first:after].mean())))
-    return sorted(segments, key=lambda each: (each.start, each.action))
+            if values[first:after].max() >= threshold:
+                bridged = ended and stretch[first] == stretch[ended - 1] and (first - ended) / fps <= BRIDGE_S
+                active[ended if bridged else first : after, column], ended = True, after
+    return settled_segments(video, frames, active, fps, classes, scores)
+
+
+def settled_segments(
+    video: str, frames: np.ndarray, active: np.ndarray, fps: float, classes: Sequence[str], scores: np.ndarray
+) -> list[Segment]:
+    """Each run of true rows, but for those that flicker: they are short, and not for want of frames on both sides."""
+    present = set(frames.tolist())
+    return [
+        each
+        for each in exact_segments(video, frames, active, fps, classes, scores)
+        for first, after in [(round(each.start * fps), round(each.end * fps))]
+        if (after - first) / fps >= SHORTEST_S or present.isdisjoint((first - 1, after))
+    ]
+
+
+def active_frames(segments: Iterable[Segment], frames: np.ndarray, fps: float, classes: Sequence[str]) -> np.ndarray:
+    """[frames, classes] whether a segment of that class covers the frame."""
+    active, columns = np.zeros((len(frames), len(classes)), bool), {name: n for n, name in enumerate(classes)}
+    for each in segments:
+        if each.action in columns:
+            rows = np.searchsorted(frames, [round(each.start * fps), round(each.end * fps)])
+            active[slice(*rows), columns[each.action]] = True
+    return active
 
 
 def exact_segments(

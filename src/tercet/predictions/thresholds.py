@@ -1,28 +1,56 @@
 """The score from which a class counts as happening."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from tercet.errors import TercetError
 from tercet.predictions.card import Card
-from tercet.vocabulary import Vocabulary
+from tercet.vocabulary import Vocabulary, class_key
 
 DEFAULT_THRESHOLD = 0.5
+CALIBRATED_THRESHOLD, INSTRUMENT_THRESHOLD = 0.27, 0.4
+"""For true probabilities, the threshold with the best F1 is half of that F1. These suit an F1 of 0.54 and of 0.8."""
 _FRAMES_TO_TRUST_A_CLASS = 30
+_OPERATIONS_TO_TRUST = 4
 
 
-def thresholds_of(card: Card | None, vocabulary: Vocabulary, given: float | None = None) -> tuple[list[float], str]:
-    """Each class's threshold, and a sentence that says where they come from."""
+class Thresholds(NamedTuple):
+    triplets: list[float]
+    instruments: list[float] | None
+    """For the sum of each one's triplets' scores. None where that sum is no probability."""
+    note: str
+    """A sentence that says where they come from."""
+
+
+def trust(operations: Any) -> Any:
+    """The weight of what so many operations show, from 0 to 1. Frames of one operation are too alike to count."""
+    return operations**2 / (operations**2 + _OPERATIONS_TO_TRUST**2)
+
+
+def thresholds_of(card: Card | None, vocabulary: Vocabulary, given: float | None = None) -> Thresholds:
+    calibrated, first = bool(card and card.calibrated), vocabulary.parts[0]
+    triplets: dict[str, float] = {}
+    instruments: dict[str, float] = {}
+    defaults = CALIBRATED_THRESHOLD if calibrated else DEFAULT_THRESHOLD, INSTRUMENT_THRESHOLD
+    note = f"The model has no fitted thresholds, so the default of {defaults[0]} is used."
     if given is not None:
         if not 0 < given <= 1:
             raise TercetError(f"Expected a threshold above 0 and up to 1; found {given:g}.")
-        return [given] * len(vocabulary), f"The threshold is {given:g}, as given."
-    if card and card.thresholds:
-        fitted = dict(zip(card.vocabulary.keys, card.thresholds, strict=True))
-        return [
-            fitted.get(n, DEFAULT_THRESHOLD) for n in vocabulary.keys
-        ], "Thresholds were fitted on validation videos."
-    note = f"The model has no fitted thresholds, so the default of {DEFAULT_THRESHOLD} is used."
-    return [DEFAULT_THRESHOLD] * len(vocabulary), note
+        defaults, note = (given, given), f"The threshold is {given:g}, as given."
+    elif card and card.thresholds:
+        names = card.vocabulary.part(card.vocabulary.parts[0]).names
+        triplets = dict(zip(card.vocabulary.keys, card.thresholds, strict=True))
+        instruments = dict(zip(map(class_key, names), card.instrument_thresholds or (), strict=False))
+        note = f"Thresholds were fitted on {card.thresholds_from}."
+    return Thresholds(
+        [triplets.get(key, defaults[0]) for key in vocabulary.keys],
+        [instruments.get(class_key(name), defaults[1]) for name in vocabulary.part(first).names]
+        if calibrated
+        else None,
+        note,
+    )
 
 
 def best_cut(labels: np.ndarray, scores: np.ndarray) -> float:
@@ -34,15 +62,23 @@ def best_cut(labels: np.ndarray, scores: np.ndarray) -> float:
     return float(positives[best] + (everything[below[best] - 1] if below[best] else 0)) / 2
 
 
-def fit_thresholds(labels: np.ndarray, scores: np.ndarray) -> list[float] | None:
-    """One threshold per class, from validation frames.
+def fit_thresholds(
+    labels: Sequence[np.ndarray], scores: Sequence[np.ndarray], default: float | None = None
+) -> list[float] | None:
+    """One threshold per class, from each held-out video's labels and scores.
 
     A class's own best threshold is noise when it has few positives, so it is drawn towards the one that is best for
-    all classes together: halfway at 30 positive frames.
+    all classes together: halfway at 30 positive frames. Calibrated scores have a sound `default`, which both are drawn
+    towards while there are few videos.
     """
-    if not labels.any():
+    truth, scored = np.concatenate(labels), np.concatenate(scores)
+    if not truth.any():
         return None
-    shared, counts = best_cut(labels.ravel(), scores.ravel()), labels.sum(axis=0)
-    own = np.array([best_cut(y, s) if y.any() else shared for y, s in zip(labels.T, scores.T, strict=True)])
-    trust = counts / (counts + _FRAMES_TO_TRUST_A_CLASS)
-    return [float(f"{value:.4g}") for value in np.maximum(trust * own + (1 - trust) * shared, 1e-4)]
+    shared, counts = best_cut(truth.ravel(), scored.ravel()), truth.sum(axis=0)
+    own = np.array([best_cut(y, s) if y.any() else shared for y, s in zip(truth.T, scored.T, strict=True)])
+    weight = counts / (counts + _FRAMES_TO_TRUST_A_CLASS)
+    if default is not None:
+        shared = default + trust(len(labels)) * (shared - default)
+        # Out of fold, a class that one video shows is scored as if none did. So the first video counts for nothing.
+        weight *= trust(np.maximum(np.sum([each.any(axis=0) for each in labels], axis=0) - 1, 0))
+    return [float(f"{value:.4g}") for value in np.maximum(shared + weight * (own - shared), 1e-4)]

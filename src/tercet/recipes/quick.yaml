@@ -11,3 +11,4 @@ optimizer: {name: adamw, lr: 3.0e-3, weight_decay: 0.05, warmup: 0.1, end: 0}
 augment:
   {chance: 0.8, vertical_flip: 0.5, rotate: 45, shift: 0.1, scale: 0.35, brightness: 0.25, contrast: 0.2, saturation: 0.25, colour: 0.08}
 smoothing: {seconds: 8, limit: 3}
+calibrate: true

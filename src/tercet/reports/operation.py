@@ -58,7 +58,7 @@ def write_operation(operation: Operation, extras: Extras, root: Path, place: str
     for output, segments in operation.timelines.items():
         write_text(folder / f"{output.folder}.csv", segments_csv(segments))
     source, hidden = extras.footage.source(operation.name), operation.hidden.spans
-    triplets = dict(zip(operation.vocabulary.names, operation.vocabulary.triplets, strict=True))
+    triplets = dict(operation.rules.triplets)
     truth, labelled = None, []
     if (dataset := extras.dataset) and (video := dataset.named(operation.name)):
         spelled = Spelling(operation.vocabulary.triplets)

@@ -83,8 +83,9 @@ function draw() {
     for (const segment of shown) {
       if (!row.buttons.has(segment)) row.buttons.set(segment, row.box.appendChild(segmentButton(row, segment)));
       const { parts } = data.classes[segment[0]], button = row.buttons.get(segment);
-      const label = (parts.length > 1 ? parts.slice(1) : parts).join(" "), room = (segment[2] - segment[1]) * scale;
-      button.textContent = room >= LETTER_PX * label.length ? label : room >= LABEL_FROM_PX ? parts.at(-1) : "";
+      const said = (parts.length > 1 ? parts.slice(1) : parts).filter((part) => part !== "?");
+      const label = said.join(" ") || "in view", room = (segment[2] - segment[1]) * scale;
+      button.textContent = room >= LETTER_PX * label.length ? label : room >= LABEL_FROM_PX ? said.at(-1) ?? "" : "";
       button.tabIndex = segment === tabStop ? 0 : -1;
     }
   }
