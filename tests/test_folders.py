@@ -12,7 +12,7 @@ from helpers import TINY, command, write_frames_dataset, write_operation, write_
 import tercet
 from tercet import TercetError
 from tercet.folders import held, whole_folder
-from tercet.pipeline import build
+from tercet.pipeline import assembly
 
 KILLED_REPORT = """
 import os, signal, sys, tercet
@@ -88,14 +88,14 @@ def test_predict_does_not_overwrite_a_users_file_of_a_videos_name(tmp_path, mode
 
 
 def test_a_second_train_with_another_seed_is_refused_while_the_first_runs(tmp_path, frames_data, monkeypatch):
-    save, second = build.save, []
+    save, second = assembly.save, []
     options = [word for key, value in (TINY | {"seed": 1}).items() if value for word in ("--set", f"{key}={value}")]
 
     def meanwhile(*arguments):
         second.append(command("train", frames_data, "--out", tmp_path, *options, check=False))
         save(*arguments)
 
-    monkeypatch.setattr(build, "save", meanwhile)
+    monkeypatch.setattr(assembly, "save", meanwhile)
     model = tercet.load(tercet.train(frames_data, tmp_path, set=TINY).model)
     assert second[0].returncode == 1 and "with other settings" in second[0].stderr and model.card.recipe["seed"] == 0
 

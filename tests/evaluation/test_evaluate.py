@@ -106,7 +106,7 @@ def test_a_class_with_no_positives_is_shown_as_such(tmp_path):
     result = json.loads(command("evaluate", predictions, "--labels", data, "--json").stdout)
     assert result["mean_ap"] == dict.fromkeys(["i", "v", "t", "iv", "it", "ivt"], 100)
     assert result["per_class"]["ivt"]["hook/null_verb/null_target"] == {"ap": None, "frames": 0, "videos": 0}
-    text = command("evaluate", predictions, "--labels", data).stdout
+    text = command("evaluate", predictions, "--labels", data, "--details").stdout
     assert "no positives" in text and "Protocol official" in text
 
 

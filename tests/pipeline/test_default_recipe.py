@@ -32,9 +32,15 @@ def test_settings_follow_the_size_of_the_dataset():
 
 
 def test_the_backbone_sets_the_rate_and_random_weights_are_never_frozen():
-    swin, resnet = (load_recipe("tercet", changes).settled(848) for changes in ({}, UNSIZED))
-    assert swin.optimizer.lr < resnet.optimizer.lr == pytest.approx(swin.optimizer.lr * swin.optimizer.head_lr)
-    assert resnet.freeze == 0
+    convnext, resnet = (load_recipe("tercet", changes).settled(848) for changes in ({}, UNSIZED))
+    rates = convnext.optimizer
+    assert rates.lr < resnet.optimizer.lr == pytest.approx(rates.lr * rates.head_lr)
+    assert resnet.freeze == resnet.drop_path == 0 < convnext.drop_path
+    assert load_recipe("tercet", {"backbone": "densenet121"}).settled(848).drop_path == 0
+
+
+def test_further_pictures_take_their_share_of_the_steps_and_add_none():
+    assert [load_recipe("tercet").settled(848, mixed=mixed).epochs for mixed in (False, True)] == [12, 8]
 
 
 def test_a_given_value_replaces_auto_and_a_printed_recipe_keeps_it(tmp_path):
@@ -53,7 +59,7 @@ def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_p
     monkeypatch.setattr(estimate, "_pace", lambda *_: (1.0, 2.0))
     run = tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
     said, model = capsys.readouterr().err, tercet.load(run.model, precision="fp32")
-    assert "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, residual 0.1, head_prior 0.7" in said
+    assert "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, drop_path 0.0, residual 0.1, head_prior 0.7" in said
     assert "about 60 minutes" in said  # 50 epochs of a batch of 16 at 3 s, and 24 validation frames at 1 s.
     assert model.card.recipe["name"] == "tercet" and model.card.recipe["epochs"] == 50 and model.card.causal
     assert len(model.network.members) == 1

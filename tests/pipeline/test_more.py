@@ -127,6 +127,7 @@ def test_two_processes_train_on_further_datasets_too(tmp_path, boxed_data):
         tercet.train(boxed_data, tmp_path / str(n), more=[more], set=changes, jobs=tercet.Jobs(1, n)) for n in (1, 2)
     ]
     losses = [
-        json.loads(next(run.folder.glob("stages/*/stage.json")).read_text())["result"]["history"][0] for run in runs
+        json.loads(next(run.folder.glob("stages/frame-*/stage.json")).read_text())["result"]["history"][0]
+        for run in runs
     ]
     assert losses[0]["loss_boxes"] == pytest.approx(losses[1]["loss_boxes"], rel=1e-3)

@@ -228,7 +228,7 @@ def test_the_papers_schedules():
 def test_the_command_prints_its_plan_and_a_table_of_folds(tmp_path, frames_data):
     options = [word for key, value in TINY.items() for word in ("--set", f"{key}={json.dumps(value)}")]
     done = command("train", frames_data, "--out", tmp_path, "--split", "3-fold", "--fold", "all", *options)
-    assert "6 stages and 6 epochs" in done.stderr
+    assert "12 stages and 6 epochs" in done.stderr
     assert "Fold 3" in done.stdout and "Mean ± deviation" in done.stdout and "official protocol" in done.stdout
     evaluated = command("evaluate", tmp_path, "--labels", frames_data).stdout
     for mean in ("Mean ± deviation over folds", "All test videos together"):

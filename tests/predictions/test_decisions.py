@@ -52,6 +52,7 @@ def test_find_and_the_report_have_them_only_for_a_calibrated_model(tmp_path):
     folder = write_predictions(tmp_path / "p", tables, calibrated=True, instrument_thresholds=[0.5, 0.5], **card)
     for pattern, expected in {"hook": 2, "cut": 2, "hook/cut/*": 2, "duct": 1, "grasper": 1, "*": 3}.items():
         assert len(tercet.find(pattern, folder)) == expected
-    tercet.report(folder, tmp_path / "r", hide_outside=False)
+    (tmp_path / "not-videos/v.mp4").unlink()
+    tercet.report(folder, tmp_path / "r")
     assert "v,hook/cut/?,10" in (tmp_path / "r/segments.csv").read_text()
     assert len(tercet.find("*", write_predictions(tmp_path / "plain", tables, **card))) == 1

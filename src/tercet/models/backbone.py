@@ -1,5 +1,6 @@
 """timm's backbones: finding one by name, and giving it weights that fit it whole."""
 
+import inspect
 import re
 from collections import defaultdict
 from functools import cache
@@ -24,6 +25,7 @@ class Traits(NamedTuple):
     batch_norm: bool
     grids: bool
     """Whether it gives the feature maps that an instrument head reads. Nearly all of timm's backbones do."""
+    drop_path: bool
 
 
 def create(name: str, plain_relu: bool = False, **arguments: Any) -> Any:
@@ -84,7 +86,9 @@ def traits(backbone: str) -> Traits:
     with torch.random.fork_rng([]):
         model = create(architecture, **{key: value for key, value in arguments.items() if key != "num_classes"})
     return Traits(
-        any(isinstance(each, nn.BatchNorm2d) for each in model.modules()), hasattr(model, "forward_intermediates")
+        any(isinstance(each, nn.BatchNorm2d) for each in model.modules()),
+        hasattr(model, "forward_intermediates"),
+        "drop_path_rate" in inspect.signature(type(model)).parameters,
     )
 
 

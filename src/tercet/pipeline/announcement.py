@@ -29,7 +29,8 @@ def announce(job: Job, numbers: list[int], *, timed: bool) -> None:
     for number in numbers:
         for sentence in job.overlap.left_out(job.folds[number - 1]).values():
             say(f"  {job.prefix(number)}{sentence}")
-        if values := job.recipe.chosen(count := job.frames(number)):
+        mixed = any(job.overlap.inputs_of(job.folds[number - 1]).sizes[1:])
+        if values := job.recipe.chosen(count := job.frames(number), mixed=mixed):
             words = ", ".join(f"{key} {json.dumps(value)}" for key, value in values.items())
             say(f"  {job.prefix(number)}set for {count:,} frames: {words}")
     for stage in plan.listed.values():

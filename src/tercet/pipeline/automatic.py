@@ -4,6 +4,8 @@ from typing import Literal
 
 import numpy as np
 
+from tercet.models.backbone import Traits
+
 Start = Literal["random", "backbone", "model"]
 """What training starts from: nothing, a pretrained backbone, or a Tercet model with its head."""
 
@@ -16,15 +18,16 @@ _SMALL, _LARGE = 2_000, 20_000
 _HEAD_RATE = 3e-3
 
 
-def choose(frames: int, start: Start, *, batch_norm: bool) -> dict[str, float | None]:
-    """Each setting that can be `auto`, for a dataset with so many training frames and a backbone of this kind."""
+def choose(frames: int, start: Start, backbone: Traits, own_share: float = 1.0) -> dict[str, float | None]:
+    """Each setting that can be `auto`, for a dataset with so many training frames, and this share of each batch."""
     largeness = float(np.interp(np.log(frames), np.log([_SMALL, _LARGE]), [0, 1]))
     # Batch normalisation undoes the scale of the weights before it, so they bear a far higher rate.
-    rate = _HEAD_RATE if batch_norm else 3e-4
+    rate = _HEAD_RATE if backbone.batch_norm else 4e-4
     return {
-        "epochs": int(np.clip(round(np.clip(_EPOCHS * frames, *_FRAMES_SEEN) / frames), 1, _MOST_EPOCHS)),
+        "epochs": int(np.clip(round(own_share * np.clip(_EPOCHS * frames, *_FRAMES_SEEN) / frames), 1, _MOST_EPOCHS)),
         "batch_size": 16 * 2 ** round(2 * largeness),
         "freeze": 0.0 if start == "random" else round(0.55 * (1 - largeness), 2),
+        "drop_path": 0.1 if backbone.drop_path and not backbone.batch_norm and start != "random" else 0.0,
         "residual": round(0.1 + 0.9 * largeness, 2),
         # A new head would throw away what a parent model knows of the classes that are rare here.
         "head_prior": 0.7 if frames < _LARGE and start != "model" else None,

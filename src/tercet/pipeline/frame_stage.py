@@ -94,7 +94,7 @@ class FrameStage(Stage):
         after = self.member if self.inputs.validation else None
         return {
             "frame": with_code(anywhere.model_dump(mode="json", exclude_defaults=True), plugins.code_id),
-            "smoothing": after and after.model_dump(include={"smoothing", "calibrate"}, exclude_defaults=True),
+            "after": after.model_dump(include={"smoothing", "calibrate"}, exclude_defaults=True) if after else {},
             "videos": self.inputs.names(),
             "until": self.epochs,
             "teaches": self.teaches,

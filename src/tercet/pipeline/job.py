@@ -100,7 +100,11 @@ class Job:
     def build(self, number: int, stages: Stages) -> build.Trained:
         inputs = self.overlap.inputs_of(self.folds[number - 1])
         return build.build(
-            self.recipe.settled(self.frames(number)), inputs, stages, self.prefix(number), refit=self.for_use
+            self.recipe.settled(self.frames(number), mixed=any(inputs.sizes[1:])),
+            inputs,
+            stages,
+            self.prefix(number),
+            refit=self.for_use,
         )
 
     def predict_stage(self, number: int) -> PredictStage:

@@ -41,8 +41,8 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 
 def forget(settings: Any, path: Sequence[str]) -> None:
     """Remove a setting from the members and teachers that have their own, so that the general one applies."""
-    distill = settings.get("distill")
-    inner = [*(settings.get("members") or []), distill.get("teacher") if isinstance(distill, dict) else None]
+    groups = [group for key in ("distill", "unlabelled") if isinstance(group := settings.get(key), dict)]
+    inner = [*(settings.get("members") or []), *(group.get("teacher") for group in groups)]
     for own in (each for each in inner if isinstance(each, dict)):
         forget(own, path)
         holder: Any = own

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from tercet import plugins
 from tercet.errors import TercetError
 from tercet.files import PathLike, read_yaml
-from tercet.models.backbone import is_local, traits
+from tercet.models.backbone import Traits, is_local, traits
 from tercet.models.store import read_spec
 from tercet.pipeline import automatic
 from tercet.pipeline.catalogue import find_file
@@ -31,16 +31,16 @@ class Recipe(MemberSettings):
     _automatic: tuple[str, ...] = ()
     """The dotted paths of the settings left at `auto`. Until `settled`, they hold stand-in values."""
 
-    def chosen(self, frames: int) -> dict[str, float | None]:
-        """The `auto` settings for so many training frames."""
+    def chosen(self, frames: int, *, mixed: bool = False) -> dict[str, float | None]:
+        """The `auto` settings for so many training frames, which may be `mixed` with further datasets' pictures."""
         if not self._automatic:
             return {}
         start: automatic.Start = "model" if self.init else "random" if self.weights == "none" else "backbone"
-        values = automatic.choose(frames, start, batch_norm=traits(self.backbone).batch_norm)
+        values = automatic.choose(frames, start, traits(self.backbone), 1 - mixed * sum(self.mix))
         return {key: values[key] for key in self._automatic}
 
-    def settled(self, frames: int) -> "Recipe":
-        return _checked(updated(self.model_dump(), self.chosen(frames)), self.name)
+    def settled(self, frames: int, *, mixed: bool = False) -> "Recipe":
+        return _checked(updated(self.model_dump(), self.chosen(frames, mixed=mixed)), self.name)
 
     def written(self) -> dict[str, Any]:
         """Every setting, as a recipe file would give it."""
@@ -99,7 +99,7 @@ def recipe_of(settings: dict[str, Any], name: PathLike) -> Recipe:
     """Check settings, some of which may be `auto`. Those that are missing take their defaults."""
     given = dict(dotted(settings))
     # The smallest dataset has the longest schedule, so these refuse nothing that some dataset would allow.
-    stand_ins = automatic.choose(1, "backbone", batch_norm=True)
+    stand_ins = automatic.choose(1, "backbone", Traits(batch_norm=True, grids=True, drop_path=False))
     left = {key: value for key, value in stand_ins.items() if given.get(key) == "auto"}
     checked = _checked(updated(settings, left), name)
     checked._automatic = tuple(left)

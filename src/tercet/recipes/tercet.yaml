@@ -1,9 +1,10 @@
-description: The default. Swin-T that scores a triplet from its parts, sized to the dataset, with causal smoothing.
-backbone: swin_tiny_patch4_window7_224.ms_in1k
+description: The default. ConvNeXt-T that scores a triplet from its parts, sized to the dataset, causal and calibrated.
+backbone: convnext_tiny.fb_in22k
 image_size: 224
 epochs: auto
 batch_size: auto
 freeze: auto
+drop_path: auto
 residual: auto
 head_prior: auto
 outputs: all
