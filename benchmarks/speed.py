@@ -134,7 +134,7 @@ def untrained(backbone, size, temporal=None, smoothing=None, residual=None):
 
 def predict(**head):
     model, frames = untrained(OPTIONS.backbone, 224, **head), len(list(data().glob("videos/*/*.png")))
-    model.encoders[0].expect(10**7)  # As over an archive.
+    model.expect(10**7)  # As over an archive.
     return timed(lambda: model.predict(data() / "videos/case0"), frames, 1, str(model.runtime), warm_up=1)
 
 

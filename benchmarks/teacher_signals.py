@@ -1,6 +1,8 @@
 """Judge cheap signals for the best teacher epoch against the grid search of a finished sweep.
 
 python benchmarks/teacher_signals.py SWEEP DATA   # SWEEP has a point named IT, with several seeds
+
+Run the sweep with --set distill.keep_students=true.
 """
 
 import sys
@@ -49,7 +51,9 @@ for run in sorted(sweep.glob("runs/it-*/seed-*")):
     if frozen is None:
         model = FrameModel(spec, dataset.vocabulary, new_backbone(record.recipe["backbone"], spec, "pretrained", 0))
         frames = inputs.frames(train + validation, spec.image_size)
-        encode_cached(model, frames, runtime, features=(frozen := np.empty((len(frames), model.width), np.float32)))
+        encode_cached(
+            model, frames, runtime, keep={"features": (frozen := np.empty((len(frames), model.width), np.float32))}
+        )
     epochs = range(1, len(search.student_ap) + 1)
     hard, truth = (np.concatenate([video.labels for video in videos]) for videos in (train, validation))
     soft = [read_soft_labels(soft_label_file(teacher, n), train)[:, :triplets] for n in epochs]

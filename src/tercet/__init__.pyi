@@ -6,11 +6,11 @@ from .data.synthetic import make_synthetic as make_synthetic
 from .errors import TercetError as TercetError
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
+from .inference.archive import predict as predict
 from .inference.export import export as export
 from .inference.live import Session as Session
 from .inference.live import live as live
 from .inference.predictor import load as load
-from .inference.predictor import predict as predict
 from .jobs import Jobs as Jobs
 from .methods.plain import FrameObjective as FrameObjective
 from .models.decoder import WindowModel as WindowModel

@@ -18,6 +18,7 @@ from rtsp import RtspServer
 import tercet
 from tercet import TercetError
 from tercet.inference.export import resize_in_graph
+from tercet.inference.onnx import onnx_runtime, traced
 from tercet.media.images import resize
 from tercet.media.sources import VideoFile
 from tercet.media.stream import Stream
@@ -102,10 +103,39 @@ def test_a_failed_connection_prints_no_password(models):
 
 
 @pytest.mark.parametrize("shape", [(480, 854), (434, 774), (20, 33), (32, 32)])
-def test_the_exported_resize_gives_pillows_pixels(shape):
+@pytest.mark.parametrize("antialias", [True, False])
+def test_the_exported_resize_gives_trainings_pixels_but_for_a_rare_rounding(resizers, shape, antialias):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
-    ours = resize_in_graph(torch.from_numpy(pixels), 32)[0].permute(1, 2, 0).numpy()
-    np.testing.assert_array_equal(ours, resize(Image.fromarray(pixels), 32))
+    ours = resizers[antialias].run(None, {"image": pixels})[0][0].transpose(1, 2, 0)
+    gaps = np.abs(ours - resize(Image.fromarray(pixels), 32, antialias))
+    assert gaps.max() <= 1 and gaps.mean() < 0.01
+
+
+@pytest.fixture(scope="module")
+def resizers():
+    class Resizer(torch.nn.Module):
+        def forward(self, image):
+            return resize_in_graph(image, 32, self.antialias)
+
+    sessions, sides = {}, ({0: torch.export.Dim("height"), 1: torch.export.Dim("width")},)
+    for antialias in (True, False):
+        (module := Resizer()).antialias = antialias
+        graph = traced(module, (torch.zeros(9, 16, 3, dtype=torch.uint8),), input_names=["image"], dynamic_shapes=sides)
+        sessions[antialias] = onnx_runtime("").InferenceSession(graph.model_proto.SerializeToString())
+    return sessions
+
+
+@pytest.mark.parametrize("kind", ["smoothed", "tcn"])
+def test_an_export_at_a_cameras_rate_matches_predict_with_one_state(tmp_path, models, video, kind):
+    graph = onnx_runtime("").InferenceSession(tercet.export(models[kind], tmp_path / "onnx", fps=5).path)
+    about, found = json.loads((tmp_path / "onnx/tercet.json").read_text()), []
+    state = {name: np.zeros(each["shape"], each["dtype"]) for name, each in about["state"].items()}
+    for frame, image in VideoFile(video).read(about["fps"], np.asarray):
+        scores, *following = graph.run(None, {"image": image, "frame": np.array([frame]), **state})
+        state = dict(zip(state, following, strict=False))
+        found.append(scores)
+    expected = tercet.load(models[kind], precision="fp32").predict(video, fps=5).probabilities
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", CAUSAL)

@@ -10,7 +10,6 @@ from PIL import Image
 
 from tercet import TercetError
 from tercet.data.load import find_sources
-from tercet.inference.export import resize_in_graph
 from tercet.media.encode import video_writer
 from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, VideoFile
@@ -188,8 +187,4 @@ def test_colours_follow_the_tag_or_else_the_size(tmp_path, size, matrix, tag):
 def test_the_plain_resize_blends_the_four_nearest_pixels(shape):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     literal = torch.nn.functional.interpolate(torch.tensor(pixels).permute(2, 0, 1)[None].double(), 16, mode="bilinear")
-    for ours in (
-        resize(Image.fromarray(pixels), 16, False),
-        resize_in_graph(torch.tensor(pixels), 16, False)[0].permute(1, 2, 0),
-    ):
-        np.testing.assert_allclose(ours, literal[0].permute(1, 2, 0), atol=0.501)
+    np.testing.assert_allclose(resize(Image.fromarray(pixels), 16, False), literal[0].permute(1, 2, 0), atol=0.501)

@@ -84,7 +84,7 @@ def test_the_linear_student_is_ridge_regression(frames_data):
 
 @pytest.mark.parametrize(
     ("strategy", "how", "followed", "students"),
-    [("fct", "grid", "teacher_ap", 1), ("it", "grid", "student_ap", 4), ("it", "auto", "signal", 1)],
+    [("fct", "grid", "teacher_ap", 1), ("it", "grid", "student_ap", 5), ("it", "auto", "signal", 1)],
 )
 def test_each_search_follows_its_own_curve(tmp_path, frames_data, split, strategy, how, followed, students):
     changes = TINY | {"distill.search": how, "distill.teacher.epochs": 4, "optimizer.lr": 0.01}
@@ -92,6 +92,8 @@ def test_each_search_follows_its_own_curve(tmp_path, frames_data, split, strateg
     (search,) = read_run(tmp_path / "run").folds[1].searches
     curve = getattr(search, followed)
     assert len(list(tmp_path.glob("run/stages/frame-*"))) == 1 + students
+    assert len(list(tmp_path.glob("run/stages/frame-*/weights.safetensors"))) == 1
+    assert len({path.parents[1] for path in tmp_path.glob("run/stages/*/soft-labels/*")}) == 1
     assert len(curve) == 4 and search.epochs == [np.argmax(curve) + 1]
 
 

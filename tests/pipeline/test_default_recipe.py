@@ -59,7 +59,9 @@ def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_p
     monkeypatch.setattr(estimate, "_pace", lambda *_: (1.0, 2.0))
     run = tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)
     said, model = capsys.readouterr().err, tercet.load(run.model, precision="fp32")
-    assert "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, drop_path 0.0, residual 0.1, head_prior 0.7" in said
+    assert (
+        "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, drop_path 0.0, residual 0.1, head_prior 0.7" in said
+    )
     assert "about 60 minutes" in said  # 50 epochs of a batch of 16 at 3 s, and 24 validation frames at 1 s.
     assert model.card.recipe["name"] == "tercet" and model.card.recipe["epochs"] == 50 and model.card.causal
     assert len(model.network.members) == 1

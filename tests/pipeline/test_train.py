@@ -156,7 +156,7 @@ def test_a_local_weights_file_and_freezing(tmp_path, frames_data):
     safetensors.torch.save_file(start, tmp_path / "private.safetensors")
     changes = TINY | {"weights": str(tmp_path / "private.safetensors"), "freeze": 0.5}
     model = tercet.train(frames_data, tmp_path / "run", set=changes).model
-    trained = Stored(model).first_frame_model().backbone.state_dict()
+    trained = Stored(model).frame_model().backbone.state_dict()
     assert torch.equal(trained["conv1.0.weight"], start["conv1.0.weight"])
     assert not torch.equal(trained["layer4.0.conv1.weight"], start["layer4.0.conv1.weight"])
     assert "private" not in (model / "model.json").read_text()
@@ -165,7 +165,7 @@ def test_a_local_weights_file_and_freezing(tmp_path, frames_data):
 def test_fine_tuning_keeps_shared_rows_and_inherits_what_was_seen(tmp_path, models, frames_data, video_data):
     changes = {"init": str(models["frame"]), "epochs": 1, "optimizer.lr": 1e-12}
     tuned = Stored(tercet.train(frames_data, tmp_path / "run", set=changes).model).network()
-    ours, parent = tuned.each()[0].frame, Stored(models["frame"]).first_frame_model()
+    ours, parent = tuned.each()[0].frame, Stored(models["frame"]).frame_model()
     shared = set(ours.layout.rows) & set(parent.layout.rows)
     assert ("instrument", "hook") in shared and ("verb", "cut") not in shared
     for row in shared:

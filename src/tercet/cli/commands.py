@@ -93,6 +93,7 @@ def train(
         list[Path] | None,
         Option(metavar="INPUT", help="Video that nobody labelled, to learn from too. May be repeated."),
     ] = None,
+    teacher: Annotated[Path | None, Option(metavar="MODEL", help="A model to learn from, as `compact` does.")] = None,
     recipe: Annotated[str | None, Option(help="A recipe's name or file. See `tercet recipes`.")] = None,
     split: Split = None,
     fold: Fold = "all",
@@ -112,6 +113,7 @@ def train(
             out,
             more=more or (),
             unlabelled=unlabelled or (),
+            teacher=teacher,
             recipe=recipe,
             split=split,
             fold=fold,
@@ -133,6 +135,10 @@ def predict(
     fps: Annotated[float | None, Option(help="A frame folder's rate, or the rate to sample videos at.")] = None,
     features: Annotated[bool, Option("--features", help="Also save each frame's features.")] = False,
     challenge: Annotated[bool, Option("--challenge", help="Write the challenge's JSON in place of CSV.")] = False,
+    overlay: Annotated[bool, Option("--overlay", help="Also write each video with its actions and boxes.")] = False,
+    exclude: Exclude = None,
+    show: Show = None,
+    hide_outside: HideOutside = True,
     device: Device = "auto",
     precision: Precision = "auto",
     compile: Compile = None,
@@ -151,6 +157,10 @@ def predict(
         fps=fps,
         features=features,
         challenge=challenge,
+        overlay=overlay,
+        exclude=exclude,
+        show=show,
+        hide_outside=hide_outside,
         jobs=_jobs(jobs, 1, slurm, sbatch),
     )
     if done.written or done.skipped:
@@ -306,9 +316,14 @@ def live(
 
 
 @app.command()
-def export(model: Model, out: Out, temporal: Temporal = None) -> None:
+def export(
+    model: Model,
+    out: Out,
+    fps: Annotated[float | None, Option(help="The rate at which it will be given frames.")] = None,
+    temporal: Temporal = None,
+) -> None:
     """Write a causal model as ONNX, checked against PyTorch."""
-    exported = tercet.export(tercet.load(model, device="cpu", temporal=temporal) if temporal else model, out)
+    exported = tercet.export(tercet.load(model, device="cpu", temporal=temporal) if temporal else model, out, fps=fps)
     print(f"{exported.path}: within {exported.difference:.1e} of PyTorch.")
 
 

@@ -14,42 +14,33 @@ from tercet.errors import TercetError
 from tercet.files import PathLike, write_json
 from tercet.folders import require_empty, whole_folder
 from tercet.inference.live import Session
-from tercet.inference.onnx import onnx_runtime, traced
+from tercet.inference.onnx import OPSET, onnx_runtime, traced
 from tercet.inference.predictor import Model, load
 from tercet.models.network import is_lit
 from tercet.models.temporal import State
+from tercet.outputs.base import Encoded
 from tercet.outputs.registry import output_named
 from tercet.predictions.thresholds import thresholds_of
 
 TOLERANCE = 1e-3
 _CHECKED_FRAMES = (0, 1, 2, 3, 4, 6, 7, 8, 9, 10)
-_PILLOW_BITS = 22
-
-
-def resize_weights(length: Any, size: int, antialias: bool, axis: int) -> Tensor:
-    """A bilinear filter, with Pillow's fixed-point rounding: [length, size] for axis 0, or [size, length] for 1.
-
-    It is built either way round, since older ONNX Runtimes cannot multiply by a transposed matrix of doubles.
-    """
-    scale = torch.ones(length, dtype=torch.float64).sum() / size
-    centres = (torch.arange(size, dtype=torch.float64).unsqueeze(axis) + 0.5) * scale
-    distances = (torch.arange(length, dtype=torch.float64).unsqueeze(1 - axis) + 0.5 - centres).abs()
-    weights = (1 - distances / (torch.maximum(scale, torch.ones_like(scale)) if antialias else 1)).relu()
-    return torch.floor(weights / weights.sum(axis, keepdim=True) * 2**_PILLOW_BITS + 0.5) / 2**_PILLOW_BITS
 
 
 def resize_in_graph(image: Tensor, size: int, antialias: bool = True) -> Tensor:
-    """[H, W, 3] uint8 → [1, 3, size, size], with the very pixels that training saw. ONNX's Resize rounds otherwise."""
-    across = image.permute(2, 0, 1).double() @ resize_weights(image.shape[1], size, antialias, 0)
-    across = torch.floor(across + 0.5) if antialias else across  # Pillow rounds after each direction.
-    return torch.floor(resize_weights(image.shape[0], size, antialias, 1) @ across + 0.5).float()[None]
+    """[H, W, 3] uint8 → [1, 3, size, size]. It has a value only in ONNX, whose Resize then follows Pillow's."""
+    pixels, shape = image[None] if antialias else image[None].float(), [1, size, size, 3]
+    options: dict[str, Any] = {"mode": "linear", "antialias": int(antialias), "exclude_outside": int(antialias)}
+    inputs = pixels, None, None, torch.tensor(shape)
+    resized = torch.onnx.ops.symbolic("Resize", inputs, options, dtype=pixels.dtype, shape=shape, version=OPSET)
+    return (resized.permute(0, 3, 1, 2).float() + 0.5).floor()
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fps: float) -> None:
         super().__init__()
+        self.fps, (self.faster, self.slower) = fps, model.interleaving(fps)
         self.network, self.resizings = model.network, model.resizings
-        self.has_state = [state is not None for state in _empty_states(model)]
+        self.has_state = [state is not None for state in _empty_states(model, fps)]
 
     def forward(self, image: Tensor, past: list[Tensor]) -> tuple[Tensor, ...]:
         """`past` is empty, or the frame id and then each state's memory and stamps."""
@@ -59,14 +50,28 @@ class _Graph(nn.Module):
         frame, *memory = [each.clone() for each in past] or [torch.zeros(1, dtype=torch.long)]
         pairs = iter(zip(memory[::2], memory[1::2], strict=True))
         states = [State(*next(pairs)) if has_state else None for has_state in self.has_state]
-        lit, fps = is_lit(images[self.resizings[0]]), self.network.spec.card.fps
-        votes = self.network.votes(encoded, frame, states[: len(members)])
-        triplets, further = self.network.finish(encoded, votes, frame, fps, lit, states[len(members) :])
+        lit, votes = is_lit(images[self.resizings[0]]), self._votes(encoded, frame, states[: len(members)])
+        triplets, further = self.network.finish(encoded, votes, frame, self.fps, lit, states[len(members) :])
         return triplets[0], *memory, *(each[0] for each in further.values())
 
+    def _votes(self, encoded: list[Encoded], frame: Tensor, pasts: list[State | None]) -> list[Tensor]:
+        """At a multiple of the model's rate, each state is so many interleaved pasts, and a frame updates one."""
+        if self.faster == 1:
+            return self.network.votes(encoded, frame * self.slower, pasts)
+        turn = frame % self.faster
+        own = [past and State(*(each[turn][0] for each in past)) for past in pasts]
+        votes = self.network.votes(encoded, frame // self.faster, own)
+        for past, changed in zip(pasts, own, strict=True):
+            for whole, part in zip(past or (), changed or (), strict=True):
+                whole[turn] = part[None]
+        return votes
 
-def _empty_states(model: Model) -> list[State | None]:
-    return [*model.network.empty_states(), *model.network.empty_courses()]
+
+def _empty_states(model: Model, fps: float) -> list[State | None]:
+    faster, pasts = model.interleaving(fps)[0], model.network.empty_states()
+    if faster > 1:
+        pasts = [past and State(*(torch.stack([each] * faster) for each in past)) for past in pasts]
+    return [*pasts, *model.network.empty_courses()]
 
 
 @dataclass(frozen=True)
@@ -76,24 +81,28 @@ class Exported:
     """The largest gap in probability between ONNX Runtime and PyTorch."""
 
 
-def export(model: PathLike | Model, out: PathLike) -> Exported:
-    """Write `model.onnx` and `tercet.json`, which describes it. Nothing is written unless it matches PyTorch."""
+def export(model: PathLike | Model, out: PathLike, *, fps: float | None = None) -> Exported:
+    """Write `model.onnx` and `tercet.json`, which describes it. Nothing is written unless it matches PyTorch.
+
+    `fps` is the rate at which it will be given frames: by default the model's own.
+    """
     onnxruntime = onnx_runtime("Export")
     require_empty(Path(out))
     path, temporal = (model.path, model.temporal) if isinstance(model, Model) else (model, ())
     loaded = load(path, device="cpu", precision="fp32", compile=False, temporal=temporal)
     loaded.require_causal()
+    rate = loaded.rate(fps)
     states = {
         f"{name}_{number}": tensor
-        for number, state in enumerate(_empty_states(loaded))
+        for number, state in enumerate(_empty_states(loaded, rate))
         if state
         for name, tensor in state._asdict().items()
     }
     with whole_folder(Path(out)) as folder:
-        description = _describe(loaded, states)
+        description = _describe(loaded, states, rate)
         _write_graph(loaded, states, description, folder / "model.onnx")
         write_json(folder / "tercet.json", description)
-        difference = _difference(loaded, states, onnxruntime.InferenceSession(folder / "model.onnx"))
+        difference = _difference(loaded, states, rate, onnxruntime.InferenceSession(folder / "model.onnx"))
         if not difference <= TOLERANCE:
             raise TercetError(
                 f"The ONNX model is {difference:.2g} off PyTorch, over {TOLERANCE:g}. It was not written."
@@ -101,7 +110,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
     return Exported(Path(out) / "model.onnx", difference)
 
 
-def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
+def _describe(model: Model, states: dict[str, Tensor], fps: float) -> dict[str, Any]:
     thresholds = thresholds_of(model.card, model.card.vocabulary)
     return {
         "format": "tercet-onnx",
@@ -109,7 +118,7 @@ def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
         "model": model.card.id,
         "classes": model.classes,
         "vocabulary": model.card.vocabulary.to_json(),
-        "fps": model.card.fps,
+        "fps": fps,
         "thresholds": thresholds.triplets,
         "instrument_thresholds": thresholds.instruments,
         "threshold_note": thresholds.note,
@@ -121,7 +130,7 @@ def _describe(model: Model, states: dict[str, Tensor]) -> dict[str, Any]:
 def _write_graph(model: Model, states: dict[str, Tensor], description: dict[str, Any], path: Path) -> None:
     past = {"frame": torch.zeros(1, dtype=torch.long), **states} if states else {}
     program = traced(
-        _Graph(model),
+        _Graph(model, description["fps"]),
         (torch.zeros(90, 160, 3, dtype=torch.uint8), list(past.values())),
         input_names=["image", *past],
         output_names=["probabilities", *(f"next_{name}" for name in states), *model.card.outputs],
@@ -131,11 +140,12 @@ def _write_graph(model: Model, states: dict[str, Tensor], description: dict[str,
     program.save(path)
 
 
-def _difference(model: Model, states: dict[str, Tensor], runtime: Any) -> float:
+def _difference(model: Model, states: dict[str, Tensor], fps: float, runtime: Any) -> float:
     """Run both over a short clip with a gap in it, of another size than the graph was traced at."""
-    session, random = Session(model), np.random.default_rng(0)
+    session, random = Session(model, fps=fps), np.random.default_rng(0)
     past, gaps = {name: each.numpy() for name, each in states.items()}, []
-    for frame in _CHECKED_FRAMES:
+    faster = model.interleaving(fps)[0]
+    for frame in sorted({faster * each + each % 2 * (faster > 1) for each in _CHECKED_FRAMES}):
         patches = Image.fromarray(random.integers(0, 256, (9, 16, 3), np.uint8))
         image = np.array(patches.resize((854, 480), Image.Resampling.BICUBIC))
         scores, *new = runtime.run(None, {"image": image, **past, **({"frame": np.array([frame])} if past else {})})

@@ -17,7 +17,8 @@ from tercet.data.names import video_key
 from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.predictor import Model, load
-from tercet.inference.recording import Overlay, recording
+from tercet.inference.recording import recording
+from tercet.media.captions import Caption
 from tercet.media.outside import Watch
 from tercet.media.sources import VideoFile
 from tercet.media.stream import Stream, is_file
@@ -202,10 +203,16 @@ def live(
             redaction.hidden([file.name], session.watch.spans, math.inf).announce(stream.name)
 
 
+def _caption(result: LiveResult) -> Caption:
+    scores = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
+    return Caption({name: scores[name] for name in result.actions} | result.partial, result.outputs)
+
+
 def _results(session: Session, stream: Stream, video: Path | None, seconds: float | None) -> Iterator[LiveResult]:
     deadline, wanted = time.monotonic() + (math.inf if seconds is None else seconds), 0.0
     connection, recorded, received = 0, 0, 0
     result: LiveResult | None = None
+    caption: Caption | None = None
     try:
         with recording(video, session.hides) if video else nullcontext() as record:
             while time.monotonic() < deadline:
@@ -217,11 +224,11 @@ def _results(session: Session, stream: Stream, video: Path | None, seconds: floa
                 if result is None or captured.time >= session.next_due():
                     previous, result = result, session.step(to_image(captured.frame), captured.time)
                     if result is not previous:
+                        caption = _caption(result) if record else None
                         yield replace(result, latency_s=time.monotonic() - captured.arrived)
                 if record:
-                    scores = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
-                    actions = {name: scores[name] for name in result.actions}
-                    record(captured.frame, captured.time, Overlay(actions | result.partial, result.outputs))
+                    assert caption is not None
+                    record(captured.frame, captured.time, caption)
                     recorded, received = recorded + 1, captured.number + 1
                 following = math.nextafter(captured.time, math.inf)
                 wanted = following if record else max(session.next_due(), following)

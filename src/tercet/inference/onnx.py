@@ -11,7 +11,7 @@ from torch import nn
 
 from tercet.errors import TercetError
 
-_OPSET = 18
+OPSET = 18
 
 
 def onnx_runtime(purpose: str) -> ModuleType:
@@ -29,7 +29,7 @@ def traced(module: nn.Module, example: tuple[Any, ...], **options: Any) -> torch
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(module.eval(), example, opset_version=_OPSET, verbose=False, **options)
+        program = torch.onnx.export(module.eval(), example, opset_version=OPSET, verbose=False, **options)
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.

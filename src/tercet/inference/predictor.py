@@ -1,8 +1,8 @@
-"""A loaded model, and prediction over files."""
+"""A loaded model, which predicts one video."""
 
 import itertools
+import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,11 @@ import torch
 from PIL import Image
 
 from tercet import plugins
-from tercet.console import progress, say
-from tercet.data.load import find_sources, require_outside
+from tercet.console import progress
+from tercet.data.load import find_sources
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike
 from tercet.inference.encoder import Encoder
-from tercet.jobs import Jobs, Workers
 from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, Source, VideoFile
 from tercet.media.survey import Glance, find_outside, glance, identify, outside_spans
@@ -28,9 +27,8 @@ from tercet.models.lookout import Lookout
 from tercet.models.network import Network, is_lit
 from tercet.models.store import Stored
 from tercet.outputs.base import Encoded, Values
-from tercet.predictions.folder import writing
 from tercet.predictions.scores import Scores
-from tercet.runtime import Runtime, gpus_for
+from tercet.runtime import Runtime
 
 
 class Model:
@@ -47,6 +45,8 @@ class Model:
         runtime.place(network)
         runtime.freeze(network)
         self.encoders = [Encoder(member.frame, runtime) for member in network.each()]
+        self.batch_size = min(encoder.batch_size for encoder in self.encoders)
+        self._busy = threading.Lock()  # Several videos may be decoded at once, and take turns at the network.
         self.resizings = sorted({member.frame.resizing for member in network.spec.members})
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,6 +85,12 @@ class Model:
             )
         return faster, slower
 
+    def expect(self, frames: float) -> None:
+        """Compile, if so many frames repay it."""
+        with self._busy:
+            for encoder in self.encoders:
+                encoder.expect(frames, self.batch_size)
+
     def prepare(self, image: Image.Image) -> list[np.ndarray]:
         return [resize(image, *resizing) for resizing in self.resizings]
 
@@ -94,25 +100,34 @@ class Model:
         return [each(images[each.model.spec.resizing]) for each in self.encoders], is_lit(images[self.resizings[0]])
 
     def predict(
-        self, video: PathLike | Source, *, online: bool = False, fps: float | None = None, features: bool = False
+        self,
+        video: PathLike | Source,
+        *,
+        online: bool = False,
+        fps: float | None = None,
+        features: bool = False,
+        stop: threading.Event | None = None,
     ) -> Scores:
         """Score one video file or frame folder.
 
         `online` refuses a model that looks at later frames. `fps` is a frame folder's rate, or the rate at which to
-        sample a video. With `features`, the result also holds each frame's pooled features.
+        sample a video. With `features`, the result also holds each frame's pooled features. Another thread can
+        set `stop` to end it.
         """
         if online:
             self.require_causal()
         source, rate = _one_source(video), self.rate(fps)
         needed = self.network.reads | ({"features"} if features else set())
         expected = len(source.frame_ids(rate))
-        for encoder in self.encoders:
-            encoder.expect(expected)
+        self.expect(expected)
         glances: dict[int, Glance] = {}
         lit, parts = [], []
         with progress(source.name, expected) as advance:
             for seen, pixels in ahead(self._batches(source, rate)):
-                encoded, bright = self.encode(pixels)
+                if stop and stop.is_set():
+                    raise TercetError("Interrupted.")
+                with self._busy:
+                    encoded, bright = self.encode(pixels)
                 parts.append([{name: each[name] for name in needed & each.keys()} for each in encoded])
                 glances |= seen
                 lit.append(bright)
@@ -134,7 +149,7 @@ class Model:
 
     def _batches(self, source: Source, fps: float) -> Iterator[tuple[dict[int, Glance], list[np.ndarray]]]:
         frames = source.read(fps, lambda image: (glance(image, self.lookout), self.prepare(image)))
-        while batch := dict(itertools.islice(frames, self.encoders[0].batch_size)):
+        while batch := dict(itertools.islice(frames, self.batch_size)):
             seen, prepared = zip(*batch.values(), strict=True)
             yield dict(zip(batch, seen, strict=True)), [np.stack(each) for each in zip(*prepared, strict=True)]
 
@@ -182,82 +197,3 @@ def load(
     code = [plugins.located(each, Path()) for each in ([temporal] if isinstance(temporal, str) else temporal)]
     network = stored.network({each.rsplit(":", 1)[-1]: plugins.resolve(each, WindowModel) for each in code})
     return Model(network, stored.folder, stored.lookout(), code, device=device, precision=precision, compile=compile)
-
-
-@dataclass
-class Predicted:
-    """What `predict` did with each video."""
-
-    folder: Path
-    written: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    """Already finished by this model."""
-    failed: dict[str, str] = field(default_factory=dict)
-    """The reason, by video."""
-
-
-def predict(
-    model: PathLike | Model,
-    inputs: PathLike | Sequence[PathLike],
-    out: PathLike,
-    *,
-    online: bool = False,
-    fps: float | None = None,
-    features: bool = False,
-    challenge: bool = False,
-    jobs: Jobs | None = None,
-) -> Predicted:
-    """Write predictions for every video in the inputs. Finished videos are skipped, and a broken one stops no other.
-
-    `challenge` writes the CholecTriplet challenge's JSON in place of CSV. `jobs` shares the videos out.
-    """
-    paths = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Sequence) else list(inputs)
-    sources = find_sources(paths)
-    require_outside(Path(out), paths)
-    loaded = model if isinstance(model, Model) else load(model)
-    if online:
-        loaded.require_causal()
-    workers = Workers(jobs, gpus_for(loaded.options["device"]))
-    options: dict[str, Any] = {"out": Path(out), "fps": fps, "features": features, "challenge": challenge}
-    if workers.in_process or (len(sources) == 1 and workers.jobs.slurm is None):
-        return predict_sources(loaded, list(sources.values()), **options)
-
-    def share(number: int) -> Predicted:
-        own = list(sources.values())[number :: workers.count]
-        try:
-            task = partial(predict_sources, loaded, own, **options)
-            return workers.run(f"Job {number + 1}", task, Path(out) / "jobs" / str(number + 1))
-        except TercetError as error:
-            return Predicted(Path(out), failed={source.name: f"{source.name}: {error}" for source in own})
-
-    with writing(Path(out), loaded.card, loaded.rate(fps)):  # Refuses a wrong folder before any job starts.
-        done = workers.each(share, range(min(workers.count, len(sources))))
-    written, skipped = [n for each in done for n in each.written], [n for each in done for n in each.skipped]
-    return Predicted(Path(out), written, skipped, {name: why for each in done for name, why in each.failed.items()})
-
-
-def predict_sources(
-    model: Model,
-    sources: Sequence[Source],
-    out: Path,
-    *,
-    fps: float | None = None,
-    features: bool = False,
-    challenge: bool = False,
-) -> Predicted:
-    result = Predicted(out)
-    with writing(out, model.card, model.rate(fps)) as writer:
-        for number, source in enumerate(sources):
-            try:
-                if writer.has(source, features=features, challenge=challenge):
-                    result.skipped.append(source.name)
-                    continue
-                for encoder in model.encoders:  # The videos still to come are probably about as long.
-                    encoder.expect(len(source.frame_ids(writer.fps)) * (len(sources) - number))
-                writer.add(model.predict(source, fps=fps, features=features), source, challenge=challenge)
-                result.written.append(source.name)
-            except (TercetError, PermissionError, FileNotFoundError) as error:
-                result.failed[source.name] = str(error)
-                if len(sources) > 1:
-                    say(f"Skipping {source.name}.")
-    return result

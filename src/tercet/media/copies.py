@@ -1,14 +1,14 @@
 """Playable copies and clips of a source: pictures only, and black wherever the user asked to leave them out."""
 
-from functools import lru_cache
+from collections.abc import Callable
 from pathlib import Path
-
-from PIL import Image
 
 from tercet.console import progress
 from tercet.media import video
-from tercet.media.encode import remux, video_writer
+from tercet.media.captions import Caption
+from tercet.media.encode import black_like, remux, video_writer
 from tercet.media.sources import Source
+from tercet.media.threads import ahead
 from tercet.media.times import Spans, overlaps
 
 _LONGEST_SIDE = 1280
@@ -33,29 +33,32 @@ def _shows_all_by(path: Path, end: float) -> bool:
         return all(not p.is_discard and p.pts is not None and 0 <= p.pts * p.time_base < end for p in packets)
 
 
-def write_copy(source: Source, path: Path, fps: float, start: float, end: float, hidden: Spans) -> bool:
+def write_copy(
+    source: Source,
+    path: Path,
+    fps: float,
+    start: float,
+    end: float,
+    hidden: Spans,
+    captions: Callable[[float], Caption] | None = None,
+) -> bool:
     """Write the pictures from `start` to `end`, with `start` as time 0. `fps` is a frame folder's rate.
 
-    Returns whether there were any.
+    Returns whether there were any. `captions` gives what to draw at each time.
     """
     fps, last = source.own_rate(fps), None
     with (
         video_writer(path, fps, longest_side=_LONGEST_SIDE) as write,
         progress(f"Copying {source.name}", round(end - start)) as advance,
     ):
-        for since, until, picture in source.shown(fps, start + video.TIME_SLACK_S, end - video.TIME_SLACK_S):
-            black = _black(picture.width, picture.height)
+        for since, until, picture in ahead(source.shown(fps, start + video.TIME_SLACK_S, end - video.TIME_SLACK_S)):
+            black = black_like(picture)
             reached = last[0] if last else start
             if since - reached > 0.5 / fps:  # A gap among a folder's frames.
                 write(black, reached - start)
             last = min(until, end), black if overlaps(since, until, hidden) else picture
-            write(last[1], max(since - start, 0))
+            write(last[1], max(since - start, 0), captions(since) if captions and last[1] is picture else None)
             advance(int(last[0]) - int(reached))
         if last and last[0] - max(since, start) > 1.5 / fps:  # A held picture must last to the end.
             write(last[1], last[0] - start - 1 / fps)
     return last is not None
-
-
-@lru_cache(1)
-def _black(width: int, height: int) -> Image.Image:
-    return Image.new("RGB", (width, height))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 
 import av
@@ -12,6 +13,7 @@ from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image
 
 from tercet.files import atomic
+from tercet.media.captions import Caption
 from tercet.media.video import colour_matrix, open_video
 
 Picture = Image.Image | av.VideoFrame
@@ -19,6 +21,15 @@ _TICKS_PER_S = 90_000
 _BT709, _LIMITED_RANGE = 1, 1
 _PICTURE_UNITS = "filter_units=pass_types=1-5|7-8"
 """H.264's slices and parameter sets. Its other units can hold captions and a recorder's notes."""
+
+
+def black_like(picture: Picture) -> Image.Image:
+    return _black(picture.width, picture.height)
+
+
+@lru_cache(1)
+def _black(width: int, height: int) -> Image.Image:
+    return Image.new("RGB", (width, height))
 
 
 @contextmanager
@@ -48,8 +59,8 @@ def remux(source: Path, path: Path) -> None:
 @contextmanager
 def video_writer(
     path: Path, fps: float, *, as_it_goes: bool = False, longest_side: float = math.inf
-) -> Iterator[Callable[[Picture, float], None]]:
-    """Yield a function that takes a picture and its time in seconds. `fps` is the usual rate of those times.
+) -> Iterator[Callable[..., None]]:
+    """Yield a function that takes a picture, its time in seconds, and any caption. `fps` is those times' usual rate.
 
     The file appears when it is whole. `as_it_goes` is for a recording, which must play however it was stopped.
     """
@@ -71,7 +82,7 @@ def video_writer(
                 packet.duration = round(_TICKS_PER_S / fps)
                 file.mux(packet)
 
-        def write(picture: Picture, seconds: float) -> None:
+        def write(picture: Picture, seconds: float, caption: Caption | None = None) -> None:
             nonlocal last
             given = picture if isinstance(picture, av.VideoFrame) else av.VideoFrame.from_image(picture)
             if last < 0:
@@ -86,6 +97,8 @@ def video_writer(
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=_LIMITED_RANGE,
             )
+            if caption:
+                caption.stamp(frame)
             frame.pict_type = PictureType.NONE
             frame.pts = last = max(round(seconds * _TICKS_PER_S), last + 1)
             frame.time_base = stream.codec_context.time_base

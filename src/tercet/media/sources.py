@@ -24,7 +24,7 @@ from tercet.media.times import Spans, spans_of
 T = TypeVar("T")
 _FINGERPRINT_SAMPLES = 16
 _FINGERPRINT_BYTES = 65_536
-_WORKERS = min(os.cpu_count() or 1, 8)
+_WORKERS = min(os.cpu_count() or 1, 32)
 _NUMBERED = re.compile(r"(.*?)(\d{1,12})")
 
 
@@ -85,8 +85,7 @@ class VideoFile:
             if each.start >= end:
                 return
             if each.end > start:
-                as_it_is = not (each.frame.rotation or each.frame.interlaced_frame)  # Which spares two conversions.
-                yield each.start, each.end, each.frame if as_it_is else video.to_image(each.frame)
+                yield each.start, each.end, video.upright(each.frame)
 
     @cached_property
     def fingerprint(self) -> str:

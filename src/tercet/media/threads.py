@@ -1,5 +1,6 @@
 """Overlapping decoding with other work, in bounded memory."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,3 +30,16 @@ def ahead(items: Iterable[A]) -> Iterator[A]:
         while (item := pending.result()) is not None:
             pending = pool.submit(next, iterator, None)
             yield item
+
+
+def side_by_side(function: Callable[[A], None], items: Iterable[A], workers: int, stop: threading.Event) -> None:
+    """Call a function on several threads. If this one is interrupted or one fails, `stop` tells the others to end."""
+    if workers == 1:
+        for item in items:
+            function(item)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            list(pool.map(function, items))
+        finally:
+            stop.set()

@@ -80,6 +80,11 @@ def to_image(frame: av.VideoFrame) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90))))
 
 
+def upright(frame: av.VideoFrame) -> av.VideoFrame | Image.Image:
+    """A frame to encode again: as it is if it can be, which spares two conversions."""
+    return to_image(frame) if frame.rotation or frame.interlaced_frame else frame
+
+
 def period(stream: VideoStream) -> float:
     return 1 / float(stream.guessed_rate or stream.average_rate or 25)
 

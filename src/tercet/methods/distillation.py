@@ -22,6 +22,8 @@ class DistillSettings(Settings):
     strategy: Literal["fct", "it", "iee", "iese"] = "iese"
     search: Literal["grid", "auto"] = "grid"
     """How to find the best teacher epoch: with one student for each, or from a cheap signal."""
+    keep_students: bool = False
+    """Keep the weights of every student in the grid."""
     radius: int = Field(3, ge=0)
     seeds: int = Field(3, ge=1, le=100)
     """How many teachers IESE trains."""

@@ -26,6 +26,8 @@ class Traits(NamedTuple):
     grids: bool
     """Whether it gives the feature maps that an instrument head reads. Nearly all of timm's backbones do."""
     drop_path: bool
+    parameters: int = 0
+    width: int = 0
 
 
 def create(name: str, plain_relu: bool = False, **arguments: Any) -> Any:
@@ -89,6 +91,8 @@ def traits(backbone: str) -> Traits:
         any(isinstance(each, nn.BatchNorm2d) for each in model.modules()),
         hasattr(model, "forward_intermediates"),
         "drop_path_rate" in inspect.signature(type(model)).parameters,
+        sum(each.numel() for each in model.parameters()),
+        model.head_hidden_size,
     )
 
 

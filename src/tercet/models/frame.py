@@ -11,7 +11,7 @@ from tercet.models.instrument_head import InstrumentHead
 from tercet.models.layout import Layout
 from tercet.models.spec import FrameSpec
 from tercet.outputs.base import Encoded
-from tercet.vocabulary import Vocabulary, class_key
+from tercet.vocabulary import Vocabulary
 
 
 class FrameModel(nn.Module):
@@ -89,16 +89,15 @@ class FrameModel(nn.Module):
     def inherit(self, parent: "FrameModel") -> None:
         """Take a trained model's backbone, its head's rows for the classes that both have, and any instrument head."""
         self.backbone.load_state_dict(parent.backbone.state_dict())
-        theirs = {(group, class_key(name)): index for index, (group, name) in enumerate(parent.layout.rows)}
         own, other = self.spec.residual, parent.spec.residual
         # A triplet's row means another thing in a head that composes triplets from their parts.
         triplet_scale = 1.0 if own == other else other / own if own and other is not None else None
-        sources = [theirs.get((group, class_key(name))) for group, name in self.layout.rows]
+        sources = self.layout.rows_in(parent.layout).tolist()
         for index, ((group, _), source) in enumerate(zip(self.layout.rows, sources, strict=True)):
-            if source is not None and (scale := triplet_scale if group == "triplet" else 1.0) is not None:
+            if source >= 0 and (scale := triplet_scale if group == "triplet" else 1.0) is not None:
                 self.head.weight[index] = scale * parent.head.weight[source]
                 self.head.bias[index] = scale * parent.head.bias[source]
         if self.locator and parent.locator:
             first, skipped = len(self.layout.vocabulary), len(parent.layout.vocabulary)
             parts = enumerate(sources[first : first + self.locator.local_head.out_features])
-            self.locator.inherit(parent.locator, {index: row - skipped for index, row in parts if row is not None})
+            self.locator.inherit(parent.locator, {index: row - skipped for index, row in parts if row >= 0})

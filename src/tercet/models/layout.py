@@ -6,7 +6,7 @@ import numpy as np
 
 from tercet.outputs.base import Classes
 from tercet.outputs.registry import output_named
-from tercet.vocabulary import Vocabulary
+from tercet.vocabulary import Vocabulary, class_key
 
 
 class Layout:
@@ -26,6 +26,11 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def rows_in(self, other: "Layout") -> np.ndarray:
+        """For each of its rows, the other's row of the same output and class, or -1."""
+        theirs = {(group, class_key(name)): index for index, (group, name) in enumerate(other.rows)}
+        return np.array([theirs.get((group, class_key(name)), -1) for group, name in self.rows])
 
     def joined(self, targets: Mapping[str, np.ndarray]) -> np.ndarray:
         """Targets by output → [frames, rows]."""

@@ -125,9 +125,11 @@ class Stored:
             )
         return self._filled(lambda: Network(self.spec, custom), "")
 
-    def first_frame_model(self) -> FrameModel:
+    def frame_model(self, member: int = 0) -> FrameModel:
         spec = self.spec
-        return self._filled(lambda: FrameModel(spec.members[0].frame, spec.card.vocabulary), "members.0.frame.")
+        return self._filled(
+            lambda: FrameModel(spec.members[member].frame, spec.card.vocabulary), f"members.{member}.frame."
+        )
 
     def lookout(self) -> Lookout | None:
         architecture = self.spec.lookout

@@ -32,6 +32,7 @@ MOST_BOXES = 8
 """In a frame."""
 WRITTEN_FROM, SHOWN_FROM = 0.05, 0.45
 """The score that a box needs to be in a file, and to be drawn or in a live result."""
+_DOUBTFUL_FROM = 0.2
 _MOST_READ = 100
 _COLUMNS = ("frame", "time_s", "action", "score", "x", "y", "w", "h")
 _SPREAD = 0.2
@@ -46,6 +47,23 @@ def _unpacked(targets: Any) -> tuple[Any, Any]:
     A box has its instrument (-1 for no box), its other two parts (-1 if unknown), and x, y, w and h.
     """
     return targets[:, : -7 * MOST_BOXES], targets[:, -7 * MOST_BOXES :].reshape(len(targets), MOST_BOXES, 7)
+
+
+def taught_boxes(targets: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Targets with a teacher's [frames, MOST_BOXES, 6] boxes, in each frame that has no box and an instrument unknown.
+
+    A box has its instrument, its score, x, y, w and h. An instrument with a doubtful box stays unknown.
+    """
+    known, boxes = _unpacked(targets.copy())
+    for row in np.flatnonzero(~known.all(axis=1) & (boxes[..., 0] < 0).all(axis=1) & np.isfinite(found[:, 0, 1])):
+        kinds, scores = found[row, :, 0].astype(int), found[row, :, 1]
+        unknown = known[row] == 0
+        sure = (scores >= SHOWN_FROM) & unknown[kinds.clip(min=0)]
+        unknown[kinds[sure]] = False
+        doubtful = np.isin(np.arange(len(unknown)), kinds[scores >= _DOUBTFUL_FROM])
+        known[row] = ~(unknown & doubtful)
+        boxes[row, : sure.sum(), 0], boxes[row, : sure.sum(), 3:] = kinds[sure], found[row, sure, 2:]
+    return np.hstack([known, boxes.reshape(len(known), -1)])
 
 
 def _generalised_iou(one: Tensor, other: Tensor) -> Tensor:

@@ -4,14 +4,16 @@ import json
 
 from tercet.console import say
 from tercet.errors import counted
+from tercet.pipeline.disk import disk_needs, gigabytes
 from tercet.pipeline.estimate import roughly, training_seconds
 from tercet.pipeline.frame_stage import FrameStage
 from tercet.pipeline.job import Job
 from tercet.pipeline.more import matches
 from tercet.pipeline.stage import Plan
+from tercet.user_cache import cache_root
 
 
-def announce(job: Job, numbers: list[int], *, timed: bool) -> None:
+def announce(job: Job, numbers: list[int], at_once: int, *, timed: bool) -> None:
     plan = Plan()
     for number in numbers:
         job.build(number, plan)
@@ -29,7 +31,7 @@ def announce(job: Job, numbers: list[int], *, timed: bool) -> None:
     for number in numbers:
         for sentence in job.overlap.left_out(job.folds[number - 1]).values():
             say(f"  {job.prefix(number)}{sentence}")
-        mixed = any(job.overlap.inputs_of(job.folds[number - 1]).sizes[1:])
+        mixed = any(job.inputs_of(number).sizes[1:])
         if values := job.recipe.chosen(count := job.frames(number), mixed=mixed):
             words = ", ".join(f"{key} {json.dumps(value)}" for key, value in values.items())
             say(f"  {job.prefix(number)}set for {count:,} frames: {words}")
@@ -39,6 +41,9 @@ def announce(job: Job, numbers: list[int], *, timed: bool) -> None:
     selects = any(member.selects for member in job.recipe.each_member())
     rough = ", give or take what validation chooses" if chosen and selects and len(trained) > len(numbers) else ""
     say(f"In all: {counted(len(plan.listed), 'stage')} and {counted(plan.epochs, 'epoch')} of frame models{rough}.")
+    if timed:
+        run, cache = map(gigabytes, disk_needs(trained, at_once))
+        say(f"It needs {run} of disk in {job.folder}, and {cache} for frames in {cache_root()}.")
     if timed and (seconds := training_seconds(trained)):
         say(f"Training them from the start takes {roughly(seconds)} on one device like this ({trained[0].runtime}).")
     if selects and not chosen:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from tercet.data.dataset import class_counts
-from tercet.methods.counting import counted_readout
 from tercet.models.lookout import Lookout, new_lookout
 from tercet.models.network import average
 from tercet.models.spec import ModelSpec
@@ -16,7 +15,7 @@ from tercet.pipeline.build import Built, Trained
 from tercet.pipeline.frame_stage import VALIDATION_SCORES
 from tercet.pipeline.out_of_fold import folds_of, scores_file
 from tercet.pipeline.recipe import Recipe
-from tercet.pipeline.start import inherited_operations
+from tercet.pipeline.start import readout_for
 from tercet.pipeline.validation import Validation
 from tercet.predictions.card import Card
 from tercet.predictions.seen import card_marks
@@ -24,11 +23,11 @@ from tercet.predictions.thresholds import CALIBRATED_THRESHOLD, INSTRUMENT_THRES
 from tercet.vocabulary import NO_ACTIONS
 
 
-def parents(recipe: Recipe) -> list[Card]:
-    """The models that a recipe's members and teachers start from. A foundation model's card has only its past."""
+def parents(recipe: Recipe, teacher: Path | None) -> list[Card]:
+    """The models that a run starts from or learns from. A foundation model's card has only its past."""
     frames = recipe.frame_models()
     presets = {frame.backbone: frame.preset for frame in frames if frame.preset}
-    return [read_spec(init).card for init in {frame.init for frame in frames} if init] + [
+    return [read_spec(init).card for init in {teacher, *(frame.init for frame in frames)} if init] + [
         Card(vocabulary=NO_ACTIONS, fps=1, pretrained_on=list(preset.seen), licences=[f"{name}: {preset.licence}"])
         for name, preset in presets.items()
     ]
@@ -49,8 +48,7 @@ def save(trained: Trained, folder: Path) -> None:
             if done:
                 stored = {key: tensor.clone() for key, tensor in read_weights(done.folder / WEIGHTS).items()}
                 weights |= prefixed(f"members.{number}.{name}.", stored)
-        inherited = inherited_operations(built.settings, built.inputs.vocabulary)
-        readout = counted_readout(built.spec(), built.inputs.datasets, inherited)
+        readout = readout_for(built.spec(), built.settings, built.inputs)
         weights |= prefixed(f"members.{number}.readout.", readout.state_dict())
     members = [built.spec() for built in trained.members]
     spec = ModelSpec(card=_card(trained), members=members, average=trained.recipe.average)
@@ -61,7 +59,8 @@ def save(trained: Trained, folder: Path) -> None:
 
 
 def _card(trained: Trained) -> Card:
-    recipe, inputs, inherited = trained.recipe, trained.members[0].inputs, parents(trained.recipe)
+    recipe, inputs = trained.recipe, trained.members[0].inputs
+    inherited = parents(recipe, inputs.teacher)
     members = [built.spec() for built in trained.members]
     marks = [mark for card in inherited for mark in card.trained_on]
     for dataset in inputs.datasets:
@@ -91,8 +90,7 @@ def _held_out(built: Built) -> Iterator[tuple[Validation, np.ndarray]]:
     else:
         files = {(built.temporal or built.frame).folder / VALIDATION_SCORES: built.inputs}
     for file, inputs in files.items():
-        inherited = inherited_operations(built.settings, inputs.vocabulary)
-        validation = Validation(inputs, built.settings.image_size, built.spec(), inherited)
+        validation = Validation(inputs, built.settings.image_size, built.spec(), built.settings)
         yield validation, validation.final(np.load(file))
 
 

@@ -50,7 +50,7 @@ class Built:
         )
 
     def spec(self) -> MemberSpec:
-        return self.settings.spec(FrameSpec(**self.frame.result["spec"]), self.inputs.datasets)
+        return self.settings.spec(FrameSpec(**self.frame.result["spec"]), self.inputs)
 
 
 @dataclass(frozen=True)
@@ -106,30 +106,36 @@ def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: st
 
 
 def _frame_model(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, given: Choices) -> Built:
-    label = prefix + ("student" if settings.distill or inputs.unlabelled else "frame model")
+    label = prefix + ("student" if settings.distill or inputs.unlabelled or inputs.teacher else "frame model")
     stage, search = (
         FrameStage(label, settings.frame(), inputs, given.epoch, member=None if settings.temporal else settings),
         None,
     )
     if settings.distill:
         stage, search = teach(stage, settings, stages, prefix, given.teacher_epochs)
-    if inputs.unlabelled:
-        stage = _with_unlabelled(stage, settings, stages, prefix)
+    if inputs.unlabelled or inputs.teacher:
+        stage = _with_soft_labels(stage, settings, stages, prefix)
     return _with_head(Built(settings, stage.inputs, stages.get(stage), search), stages, prefix)
 
 
-def _with_unlabelled(student: FrameStage, settings: MemberSettings, stages: Stages, prefix: str) -> FrameStage:
-    """Train a teacher on the labels alone, and give the student its soft labels for all that they leave open."""
-    inputs, own, prefix = student.inputs, settings.frame(settings.unlabelled.teacher), f"{prefix}labelling "
-    trained = stages.get(replace(student, label=f"{prefix}teacher", frame=own, until=None))
-    teacher = _with_head(Built(settings, inputs, trained, None), stages, f"{prefix}teacher's ").frame
-    runs_on = own.image_size, own.device, own.precision
-    soft = stages.get(SoftLabelStage(f"{prefix}unlabelled frames", teacher, inputs.with_unlabelled(), *runs_on))
-    share = settings.unlabelled.share
-    mix = (*((1 - share) * each for each in shares_of(settings.mix, inputs.sizes[1:])), share)
-    return replace(
-        student, frame=student.frame.model_copy(update={"mix": mix}), inputs=inputs.with_unlabelled(soft.folder)
+def _with_soft_labels(student: FrameStage, settings: MemberSettings, stages: Stages, prefix: str) -> FrameStage:
+    """Give the student a teacher's labels. Unless a teacher is given, one is trained on the labels alone."""
+    inputs, teacher = (
+        student.inputs,
+        student.inputs.teacher or _labeller(student, settings, stages, f"{prefix}labelling "),
     )
+    soft = stages.get(SoftLabelStage(f"{prefix}soft labels", teacher, inputs.with_unlabelled(), student.frame))
+    if inputs.unlabelled:
+        share = settings.unlabelled.share
+        mix = (*((1 - share) * each for each in shares_of(settings.mix, inputs.sizes[1:])), share)
+        student = replace(student, frame=student.frame.model_copy(update={"mix": mix}))
+    return replace(student, inputs=inputs.with_unlabelled(soft.folder))
+
+
+def _labeller(student: FrameStage, settings: MemberSettings, stages: Stages, prefix: str) -> StageResult:
+    own = settings.frame(settings.unlabelled.teacher)
+    trained = stages.get(replace(student, label=f"{prefix}teacher", frame=own, until=None))
+    return _with_head(Built(settings, student.inputs, trained, None), stages, f"{prefix}teacher's ").frame
 
 
 def _with_head(built: Built, stages: Stages, prefix: str) -> Built:

@@ -24,6 +24,8 @@ def training_seconds(stages: Sequence[FrameStage]) -> float | None:
             forward, backward = _pace(stage.spec().model_dump_json(), settings.freeze, stage.runtime)
         except torch.OutOfMemoryError:
             return None
+        finally:
+            torch.cuda.empty_cache()  # Jobs in other processes need that memory.
         train, validation = (sum(len(video.frames) for video in each) for each in (inputs.train, inputs.validation))
         learned = stage.mixture().steps * settings.batch_size
         only_scored = validation + train * stage.teaches + learned * bool(settings.terl)

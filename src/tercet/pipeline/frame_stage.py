@@ -11,10 +11,11 @@ from scipy.special import expit
 
 from tercet import plugins
 from tercet.console import say
+from tercet.data.dataset import Video
 from tercet.errors import TercetError, counted
 from tercet.files import atomic
 from tercet.inference.encoder import encode_cached
-from tercet.methods.distillation import mean_soft_labels, read_soft_labels, soft_label_file, write_soft_labels
+from tercet.methods.distillation import mean_soft_labels, soft_label_file, write_soft_labels
 from tercet.methods.losses import loss_named
 from tercet.methods.plain import FrameObjective
 from tercet.methods.terl import Terl
@@ -26,7 +27,7 @@ from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.members import FrameSettings, MemberSettings
 from tercet.pipeline.overrides import with_code
 from tercet.pipeline.stage import Result, Stage, read_stage
-from tercet.pipeline.start import further_outputs, inherited_operations, new_model, planned_spec, start_id
+from tercet.pipeline.start import further_outputs, new_model, planned_spec, start_id
 from tercet.pipeline.validation import Validation
 from tercet.runtime import Runtime
 from tercet.training.batches import FrameBatches, Mixture
@@ -70,6 +71,8 @@ class FrameStage(Stage):
     """Stop after this epoch, on the schedule of all of them."""
     teaches: bool = False
     """Save soft labels after each epoch, in place of weights."""
+    only_scored: bool = False
+    """Save no weights: its validation AP is all that is wanted of it."""
     teachers: tuple[Path, ...] = ()
     teacher_epochs: tuple[int, ...] = ()
     member: MemberSettings | None = None
@@ -100,7 +103,7 @@ class FrameStage(Stage):
             "teaches": self.teaches,
             "teachers": [teacher.name for teacher in self.teachers],
             "teacher_epochs": self.teacher_epochs,
-        }
+        } | ({"only_scored": True} if self.only_scored else {})
 
     def methods(self) -> list[str]:
         return ["frame", "terl"] if self.frame.terl else ["frame"]
@@ -163,28 +166,35 @@ class FrameStage(Stage):
         trainer, inputs = self.trainer(folder, world), self.inputs
         model = trainer.objective.model
         assert isinstance(model, FrameModel)
-        finished = self.member.spec(model.spec, inputs.datasets) if self.member else None
-        inherited = inherited_operations(self.frame, inputs.vocabulary)
-        validation = Validation(inputs, model.spec.image_size, finished, inherited)
+        finished = self.member.spec(model.spec, inputs) if self.member else None
+        validation = Validation(inputs, model.spec.image_size, finished, self.frame)
+        latest: dict[int, np.ndarray] = {}
 
-        def soft_labels(role: str, epoch: int) -> np.ndarray:
-            frames = inputs.frames(getattr(inputs, role), model.spec.image_size)
+        def probabilities(videos: Sequence[Video]) -> np.ndarray:
+            frames = inputs.frames(videos, model.spec.image_size)
             own = encode_cached(model, frames, trainer.runtime, rows=world.shard(len(frames)))
-            probabilities = expit(world.all_reduce(torch.from_numpy(own)).numpy())
-            if world.is_main:
-                write_soft_labels(soft_label_file(folder, epoch, role), frames.videos, probabilities)
-            return probabilities
+            return expit(world.all_reduce(torch.from_numpy(own)).numpy())
 
         def after_epoch(epoch: int) -> Metrics:
             if self.teaches:
-                soft_labels("train", epoch)
-            return {VALIDATION_AP: validation.ap(soft_labels("validation", epoch))} if inputs.validation else {}
+                soft = probabilities(inputs.train)
+                if world.is_main:
+                    write_soft_labels(soft_label_file(folder, epoch), inputs.train, soft)
+            if not inputs.validation:
+                return {}
+            latest.clear()
+            latest[epoch] = probabilities(inputs.validation)
+            if self.teaches and world.is_main:
+                write_soft_labels(soft_label_file(folder, epoch, "validation"), inputs.validation, latest[epoch])
+            return {VALIDATION_AP: validation.ap(latest[epoch])}
 
         say(f"{self.label}: on {trainer.runtime}" + (f", {world.size} processes" if world.size > 1 else ""))
         fitted = trainer.fit(self.label, after_epoch)
-        if world.is_main and not self.teaches:
-            write_weights(folder / WEIGHTS, model.state_dict())
-            if inputs.validation:
-                kept = read_soft_labels(soft_label_file(folder, fitted.epoch, "validation"), inputs.validation)
-                save_array(folder / VALIDATION_SCORES, kept)
+        if not (self.teaches or self.only_scored):
+            if inputs.validation and fitted.epoch not in latest:
+                latest[fitted.epoch] = probabilities(inputs.validation)
+            if world.is_main:
+                write_weights(folder / WEIGHTS, model.state_dict())
+                if inputs.validation:
+                    save_array(folder / VALIDATION_SCORES, latest[fitted.epoch])
         return training_result(fitted) | {"spec": model.spec.model_dump(mode="json"), "runtime": str(trainer.runtime)}

@@ -28,6 +28,8 @@ class Inputs:
     """Further datasets to train on, each with its own classes and rate."""
     unlabelled: Dataset | None = None
     """Frames that only a student trains on, once it has `soft` labels."""
+    teacher: Path | None = None
+    """A finished model to learn from."""
     soft: Path | None = None
     """The stage whose targets take the place of the hard ones, for the outputs that it has."""
     compile: bool | None = None
@@ -58,9 +60,8 @@ class Inputs:
         return replace(self, more=(), soft=None)
 
     def with_unlabelled(self, soft: Path | None = None) -> "Inputs":
-        """With those frames as the last of the further datasets."""
-        assert self.unlabelled is not None
-        return replace(self, more=(*self.more, self.unlabelled), soft=soft)
+        """With any such frames as the last of the further datasets."""
+        return replace(self, more=(*self.more, *filter(None, [self.unlabelled])), soft=soft)
 
     def targets(self, layout: Layout) -> dict[str, np.ndarray]:
         """Each output's targets for the training rows."""

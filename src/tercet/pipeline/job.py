@@ -15,7 +15,7 @@ from tercet.errors import TercetError, counted, listing
 from tercet.evaluation.evaluate import Evaluation, evaluate
 from tercet.files import digest, write_json
 from tercet.jobs import Workers
-from tercet.models.store import checked_weights
+from tercet.models.store import checked_weights, model_folder, read_spec
 from tercet.pipeline import assembly, build
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.more import Overlap
@@ -37,6 +37,7 @@ class Job:
         dataset: Dataset,
         more: list[Dataset],
         unlabelled: Dataset | None,
+        teacher: Path | None,
         folder: Path,
         folds: list[Fold],
         for_use: bool,
@@ -45,6 +46,7 @@ class Job:
     ) -> None:
         self.recipe, self.dataset, self.more, self.folder, self.folds = recipe, dataset, more, folder, folds
         self.for_use, self.stage_folder, self.allow_seen = for_use, stages, allow_seen
+        self.teacher = teacher
         given = dataset.vocabulary, dataset.fps, dataset.phases
         self.inputs = Inputs(
             *given, more=tuple(more), unlabelled=unlabelled, compile=recipe.compile, accumulate=recipe.accumulate
@@ -58,6 +60,23 @@ class Job:
     def fold_folder(self, number: int) -> Path:
         return self.folder / f"fold-{number}" if len(self.folds) > 1 else self.folder
 
+    def teacher_of(self, number: int) -> Path | None:
+        """The model given or, of a run with folds, that of the same fold."""
+        if self.teacher is None:
+            return None
+        own = self.teacher / f"fold-{number}"
+        folder = model_folder(own if len(self.folds) > 1 and own.is_dir() else self.teacher).absolute()
+        ours, theirs = self.dataset.vocabulary, read_spec(folder).card.vocabulary
+        if ours.parts != theirs.parts or not set(ours.keys) & set(theirs.keys):
+            raise TercetError(
+                f"{self.teacher}: scores classes such as {theirs.names[0]}, and {self.dataset.root} labels "
+                f"classes such as {ours.names[0]}. A teacher needs some in common with its student."
+            )
+        return folder
+
+    def inputs_of(self, number: int) -> Inputs:
+        return replace(self.overlap.inputs_of(self.folds[number - 1]), teacher=self.teacher_of(number))
+
     def record(self) -> RunRecord:
         unlabelled = self.inputs.unlabelled.videos if self.inputs.unlabelled else []
         videos = [video for dataset in (self.dataset, *self.more) for video in dataset.videos] + unlabelled
@@ -66,19 +85,21 @@ class Job:
             data=str(self.dataset.root.resolve()),
             more=[str(each.root.resolve()) for each in self.more],
             unlabelled=sorted(video.name for video in unlabelled),
+            teacher=str(self.teacher.resolve()) if self.teacher else None,
             data_id=digest([digest(v.name, v.ids, v.frames.tobytes(), v.labels.tobytes()) for v in videos]),
             split=None if self.for_use else [fold.names() for fold in self.folds],
             stage_folder=os.path.relpath(self.stage_folder, self.folder),
         )
 
     def require_unseen_tests(self, numbers: list[int]) -> None:
-        tests = [video for number in numbers for video in self.folds[number - 1].test]
-        for card in [] if self.allow_seen else assembly.parents(self.recipe):
-            if seen := [v.name for v in tests if how_seen(card, marks_of(v, self.dataset.fps), v.patient)]:
-                raise TercetError(
-                    f"The {'model in `init`' if card.id else 'backbone'} has seen the test videos {listing(seen)}, or "
-                    "their patients. Test on other videos, or pass --allow-seen."
-                )
+        for number in [] if self.allow_seen else numbers:
+            for card in assembly.parents(self.recipe, self.teacher_of(number)):
+                tests = self.folds[number - 1].test
+                if seen := [v.name for v in tests if how_seen(card, marks_of(v, self.dataset.fps), v.patient)]:
+                    raise TercetError(
+                        f"The {'model in `init` or --teacher' if card.id else 'backbone'} has seen the test videos "
+                        f"{listing(seen)}, or their patients. Test on other videos, or pass --allow-seen."
+                    )
 
     def require_phases(self) -> None:
         has_phases = any(dataset.phases for dataset in (self.dataset, *self.more))
@@ -98,7 +119,7 @@ class Job:
         return sum(len(video.frames) for video in fold.train + fold.validation)
 
     def build(self, number: int, stages: Stages) -> build.Trained:
-        inputs = self.overlap.inputs_of(self.folds[number - 1])
+        inputs = self.inputs_of(number)
         return build.build(
             self.recipe.settled(self.frames(number), mixed=any(inputs.sizes[1:])),
             inputs,

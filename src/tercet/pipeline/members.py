@@ -1,12 +1,11 @@
 """The settings of one member of a model: its frame model, and what comes before and after that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from tercet import plugins
-from tercet.data.dataset import Dataset
 from tercet.errors import suggestion
 from tercet.methods.distillation import DistillSettings
 from tercet.methods.losses import LOSSES
@@ -14,8 +13,10 @@ from tercet.methods.temporal import TemporalSettings
 from tercet.methods.terl import TerlSettings
 from tercet.models.presets import PRESETS, Preset
 from tercet.models.spec import FrameSpec, MemberSpec, SmoothingSpec
+from tercet.models.store import read_spec
 from tercet.outputs.phase import labelled_phases
 from tercet.outputs.registry import FURTHER
+from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.overrides import merged
 from tercet.training.augment import Augment
 from tercet.training.optimizer import OptimizerSettings
@@ -133,13 +134,14 @@ class MemberSettings(FrameSettings):
         assert self.distill is not None
         return self.frame(self.distill.teacher)
 
-    def spec(self, frame: FrameSpec, datasets: Sequence[Dataset]) -> MemberSpec:
-        """The finished member, around a frame model that learned from these datasets."""
+    def spec(self, frame: FrameSpec, inputs: Inputs) -> MemberSpec:
+        """The finished member, around a frame model that learned from these inputs."""
         phases = frame.outputs.get("phase", ())
         if self.temporal:
             return MemberSpec(frame=frame, temporal=self.temporal.spec(), phases=phases)
         if self.calibrate and self.smoothing and self.learns("phase") and not phases:
-            phases = labelled_phases(datasets, pictured=False)
+            taught = read_spec(inputs.teacher).card.outputs.get("phase", ()) if inputs.teacher else ()
+            phases = labelled_phases(inputs.datasets, pictured=False) or taught
         return MemberSpec(frame=frame, smoothing=self.smoothing, calibrated=self.calibrate, phases=phases)
 
     @property

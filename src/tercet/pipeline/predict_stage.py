@@ -6,7 +6,8 @@ from typing import Any
 
 from tercet.data.dataset import Video
 from tercet.errors import TercetError
-from tercet.inference.predictor import load, predict_sources
+from tercet.inference.archive import predict_sources
+from tercet.inference.predictor import load
 from tercet.models.store import read_spec
 from tercet.pipeline.recipe import Recipe
 from tercet.pipeline.stage import Result, Stage

@@ -39,6 +39,7 @@ class RunRecord(Record):
     more: list[str] = []
     unlabelled: list[str] = []
     """The names of the unlabelled videos that frames were picked from."""
+    teacher: str | None = None
     data_id: str
     """Recognises the datasets after a move."""
     split: list[dict[str, list[str]]] | None
@@ -75,6 +76,7 @@ def claim(folder: Path, wanted: RunRecord) -> RunRecord:
     moved = (earlier.data, earlier.more) != (wanted.data, wanted.more)
     differences += ["dataset"] if moved and earlier.data_id != wanted.data_id else []
     differences += ["--unlabelled"] if earlier.unlabelled != wanted.unlabelled else []
+    differences += ["--teacher"] if earlier.teacher != wanted.teacher else []
     if not differences:
         return wanted.model_copy(update={"folds": earlier.folds if earlier.data_id == wanted.data_id else {}})
     if earlier.folds:

@@ -10,44 +10,93 @@ from scipy.special import expit
 from tercet.console import progress
 from tercet.inference.encoder import encode_cached
 from tercet.methods.distillation import completed
+from tercet.models.frame import FrameModel
+from tercet.models.layout import Layout
+from tercet.models.store import Stored, read_spec
+from tercet.outputs.boxes import MOST_BOXES, taught_boxes
 from tercet.pipeline.feature_stages import trained_model
 from tercet.pipeline.frame_stage import save_array
 from tercet.pipeline.inputs import Inputs, soft_file
+from tercet.pipeline.members import FrameSettings
 from tercet.pipeline.stage import Result, Stage, StageResult
+from tercet.pipeline.start import further_outputs
 from tercet.runtime import Runtime
 from tercet.training.distributed import SINGLE_PROCESS, World
+
+_GIVEN_TEACHERS_SAY = 0.5
+"""In a target that is labelled too. A teacher that the run itself trains has none there."""
 
 
 @dataclass(frozen=True)
 class SoftLabelStage(Stage):
     kind = "soft-labels"
     label: str
-    teacher: StageResult
+    teacher: StageResult | Path
+    """A frame model of this run, or a finished model."""
     inputs: Inputs
-    """With the unlabelled videos."""
-    image_size: int
-    device: str
-    precision: str
+    """With any unlabelled videos."""
+    student: FrameSettings
 
     def settings(self) -> dict[str, Any]:
-        return {"teacher": self.teacher.folder.name, "videos": self.inputs.names()}
+        teacher = read_spec(self.teacher).card.id if isinstance(self.teacher, Path) else self.teacher.folder.name
+        return {
+            "teacher": teacher,
+            "videos": self.inputs.names(),
+            "outputs": further_outputs(self.student, self.inputs),
+        }
 
     def content(self) -> object:
-        return self.inputs.content(self.image_size)
+        return self.inputs.content(self.student.image_size)
+
+    def _frame_models(self) -> list[tuple[FrameModel, float]]:
+        if isinstance(self.teacher, StageResult):
+            return [(trained_model(self.teacher, self.inputs), 1.0)]
+        stored = Stored(self.teacher)
+        return [(stored.frame_model(number), member.weight) for number, member in enumerate(stored.spec.members)]
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
-        model, runtime = trained_model(self.teacher, self.inputs), Runtime.choose(self.device, self.precision, False)
-        runtime.place(model)
-        layout, hard = model.layout, self.inputs.targets(model.layout)
-        actions = ["triplet", *self.inputs.vocabulary.parts]
-        rows = np.flatnonzero(np.any([np.isnan(hard[name]).any(axis=1) for name in actions], axis=0))
-        frames = self.inputs.frames(self.inputs.pictured, self.image_size)
-        with progress(self.label, 2 * len(rows)) as advance:
-            views = [
-                encode_cached(model, frames, runtime, rows=rows, advance=advance, mirror=side) for side in (False, True)
-            ]
-        scores = expit((views[0] + views[1]) / 2)
-        taught = {name: scores[:, layout.heads[name]] for name in actions}
-        for name, values in completed(hard, taught, self.inputs.vocabulary).items():
-            save_array(soft_file(folder, name), values.astype(np.float16))
+        layout = Layout(self.inputs.vocabulary, further_outputs(self.student, self.inputs))
+        hard, say = self.inputs.targets(layout), _GIVEN_TEACHERS_SAY * isinstance(self.teacher, Path)
+        rows = np.flatnonzero(np.isnan(layout.joined(hard)).any(axis=1) | bool(say))
+        scores, boxes = self._taught(layout, rows, len(hard["triplet"]))
+        taught = {name: scores[:, columns] for name, columns in layout.heads.items()}
+        soft = {name: np.where(np.isnan(hard[name]), each, hard[name]) for name, each in taught.items()}
+        soft |= completed(hard, taught, layout.vocabulary)
+        for name, own in soft.items():
+            mixed = np.where(np.isnan(taught[name]), own, (1 - say) * own + say * taught[name])
+            save_array(soft_file(folder, name), mixed.astype(np.float16))
+        if boxes is not None:
+            save_array(soft_file(folder, "boxes"), taught_boxes(hard["boxes"], boxes))
         return {}
+
+    def _taught(self, layout: Layout, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The members' mean probability for each of the student's rows, or NaN, and the first one's boxes."""
+        runtime, boxes = Runtime.choose(self.student.device, self.student.precision, False), None
+        total, weights = np.zeros((count, len(layout)), np.float32), np.zeros(len(layout), np.float32)
+        for model, weight in self._frame_models():
+            runtime.place(model)
+            frames, sources = (
+                self.inputs.frames(self.inputs.pictured, model.spec.image_size),
+                layout.rows_in(model.layout),
+            )
+            keep: dict[str, np.ndarray] = {}
+            if model.locator and "boxes" in layout.outputs and boxes is None:
+                keep["boxes"] = np.zeros((len(rows), MOST_BOXES, 6 + sum(model.locator.others)), np.float32)
+            with progress(self.label, 2 * len(rows)) as advance:
+                logits = encode_cached(model, frames, runtime, rows=rows, keep=keep, advance=advance)
+                logits += encode_cached(model, frames, runtime, rows=rows, advance=advance, mirror=True)
+            total += weight * expit(logits[:, sources] / 2) * (sources >= 0)
+            weights += weight * (sources >= 0)
+            if keep:
+                boxes = np.full((count, MOST_BOXES, 6), np.nan, np.float32)
+                boxes[rows] = _in_own_instruments(keep["boxes"][..., :6], model.layout, layout)
+        scores = np.full_like(total, np.nan)
+        scores[rows] = total[rows] / np.where(weights, weights, np.nan)
+        return scores, boxes
+
+
+def _in_own_instruments(boxes: np.ndarray, theirs: Layout, ours: Layout) -> np.ndarray:
+    """With our index of each box's instrument, and no score for one that we lack."""
+    part = ours.vocabulary.parts[0]
+    kinds = (theirs.rows_in(ours)[theirs.heads[part]] - ours.heads[part].start)[boxes[..., 0].astype(int)]
+    return np.dstack([kinds, boxes[..., 1] * (kinds >= 0), boxes[..., 2:]])

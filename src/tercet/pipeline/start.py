@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from tercet.errors import TercetError
+from tercet.methods.counting import counted_readout
 from tercet.methods.plain import start_at_prior
 from tercet.models.backbone import frame_spec, freeze_first, is_local, new_backbone, traits
 from tercet.models.frame import FrameModel
-from tercet.models.spec import FrameSpec
-from tercet.models.store import Stored, read_spec
+from tercet.models.readout import Readout
+from tercet.models.spec import FrameSpec, MemberSpec
+from tercet.models.store import Stored, read_spec, under
 from tercet.outputs.base import Classes
 from tercet.outputs.registry import FURTHER
 from tercet.pipeline.inputs import Inputs
@@ -30,7 +32,22 @@ def start_id(settings: FrameSettings) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def inherited_operations(settings: FrameSettings, vocabulary: Vocabulary) -> np.ndarray:
+def readout_for(member: MemberSpec, settings: FrameSettings, inputs: Inputs) -> Readout:
+    """Counted from the labels. A student takes its teacher's tables, where they are of the same classes and phases."""
+    readout = counted_readout(member, inputs.datasets, _inherited_operations(settings, inputs.vocabulary))
+    if inputs.teacher and (teacher := read_spec(inputs.teacher)).card.vocabulary == inputs.vocabulary:
+        for number, theirs in enumerate(teacher.members):
+            if (theirs.phases, theirs.calibrated, bool(theirs.smoothing)) == (
+                member.phases,
+                member.calibrated,
+                bool(member.smoothing),
+            ):
+                readout.load_state_dict(under(f"members.{number}.readout.", Stored(inputs.teacher).weights))
+                break
+    return readout
+
+
+def _inherited_operations(settings: FrameSettings, vocabulary: Vocabulary) -> np.ndarray:
     """For each triplet, how many operations may have shown it to the model in `init`."""
     if settings.init is None:
         return np.zeros(len(vocabulary))
@@ -41,8 +58,11 @@ def inherited_operations(settings: FrameSettings, vocabulary: Vocabulary) -> np.
 
 
 def further_outputs(settings: FrameSettings, inputs: Inputs) -> dict[str, Classes]:
-    """The classes of each output that is wanted, that the datasets label, and that the backbone can give."""
+    """The classes of each output that is wanted, that a dataset or teacher has, and that the backbone can give."""
     wanted = {output: output.classes(inputs.datasets) for output in FURTHER if settings.learns(output.name)}
+    for member in read_spec(inputs.teacher).members if inputs.teacher else []:
+        for output in (each for each, classes in wanted.items() if not classes and each.name in member.frame.outputs):
+            wanted[output] = member.frame.outputs[output.name] if output.has_rows else inputs.vocabulary.names
     return {
         output.name: classes
         for output, classes in wanted.items()
@@ -85,5 +105,5 @@ def new_model(settings: FrameSettings, inputs: Inputs) -> tuple[FrameModel, dict
             parameter.data[model.layout.heads["triplet"]] = 0
     freeze_first(model.backbone, settings.freeze)
     if settings.init:
-        model.inherit(Stored(settings.init).first_frame_model())
+        model.inherit(Stored(settings.init).frame_model())
     return model, targets

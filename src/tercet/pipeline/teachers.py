@@ -45,7 +45,8 @@ def teach(
                 linear = LinearStudents(f"{prefix}linear students", student, teacher.folder, settings.epochs)
                 curve = search.signal = stages.get(linear).result["signal"]
             elif distill.strategy != "fct":
-                curve = search.student_ap = _grid(student, teacher.folder, settings.epochs, stages, prefix)
+                tried = replace(student, only_scored=not distill.keep_students)
+                curve = search.student_ap = _grid(tried, teacher.folder, settings.epochs, stages, prefix)
             if known := [value for value in curve if value is not None]:
                 best = curve.index(max(known)) + 1
         search.epochs = list(distill.region(best, settings.epochs))

@@ -56,6 +56,7 @@ def train(
     *,
     more: Sequence[PathLike | Dataset] = (),
     unlabelled: PathLike | Sequence[PathLike] = (),
+    teacher: PathLike | None = None,
     recipe: PathLike | None = None,
     split: PathLike | None = None,
     fold: int | str = "all",
@@ -68,6 +69,7 @@ def train(
 
     `more` are further datasets, whose labels may be partial. They only train, and never with a held-out operation.
     The same goes for `unlabelled` videos, frame folders, folders of them or datasets, which a teacher labels.
+    `teacher` is a finished model to learn from, or a run whose folds each teach the same fold of this one.
 
     Without a split, the model is for use and trains on every video. With one, each fold's test videos are predicted
     and scored. Runs with the same `stage_folder` share the stages that they have in common. `allow_seen` admits
@@ -91,14 +93,27 @@ def train(
         numbers, stages = _fold_numbers(fold, folds, split), Path(stage_folder or folder / "stages")
         budget = settings.unlabelled.frames or default_budget(sum(len(video.frames) for video in dataset.videos))
         picked = pick(archive, dataset, budget, lookout_for(settings)) if archive else None
-        job = Job(settings, dataset, further, picked, folder, folds, split is None, stages, allow_seen)
+        job = Job(
+            settings,
+            dataset,
+            further,
+            picked,
+            Path(teacher) if teacher else None,
+            folder,
+            folds,
+            split is None,
+            stages,
+            allow_seen,
+        )
         job.require_unseen_tests(numbers)
         job.require_phases()
         wanted = job.record()
         with held(folder, [wanted.work(), wanted.split, wanted.data_id], below=["fold-*"]):
             record = claim(folder, wanted)
             # A cluster's nodes are not this machine, and a finished run has nothing left to time.
-            announce(job, numbers, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers})
+            announce(
+                job, numbers, workers.count, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers}
+            )
             with job.lock():
                 claim(folder, wanted).write(folder)  # Another command may have finished a fold since.
             results = workers.each(lambda number: job.run_fold(number, workers, world), numbers)

@@ -8,13 +8,14 @@ import torch
 from scipy.special import logit
 
 from tercet.evaluation.protocols import triplet_ap
-from tercet.methods.counting import counted_readout
 from tercet.models.layout import Layout
 from tercet.models.network import is_lit, voted_columns
 from tercet.models.readout import Readout
 from tercet.models.smoother import Smoother
 from tercet.models.spec import MemberSpec
 from tercet.pipeline.inputs import Inputs
+from tercet.pipeline.members import FrameSettings
+from tercet.pipeline.start import readout_for
 
 _FRAMES_AT_ONCE = 64
 
@@ -26,8 +27,8 @@ class Validation:
     """Of the frames to look for black ones among. None where there are only features."""
     member: MemberSpec | None = None
     """What comes after the scores that it is given. None if nothing does."""
-    inherited: np.ndarray | int = 0
-    """As for `counted_readout`."""
+    settings: FrameSettings | None = None
+    """That member's."""
 
     @cached_property
     def _lit(self) -> np.ndarray:
@@ -39,8 +40,8 @@ class Validation:
 
     @cached_property
     def _readout(self) -> Readout:
-        assert self.member is not None
-        return counted_readout(self.member, self.inputs.datasets, self.inherited)
+        assert self.member and self.settings
+        return readout_for(self.member, self.settings, self.inputs)
 
     def _per_video(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.cumsum([len(video.frames) for video in self.inputs.validation])[:-1])

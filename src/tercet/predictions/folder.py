@@ -43,6 +43,8 @@ class Entry(Record):
     identity: Mark | None = None
     outside: list[tuple[float, float]] | None = None
     """When the video is outside the body. Version 1 has neither this nor the identity."""
+    overlay: str | None = None
+    """Set once Tercet has begun to write its overlay. It is then empty, or a hash of what the finished one hides."""
 
     def at_its_path(self) -> Source | None:
         """Whatever is now where the video was."""
@@ -95,6 +97,10 @@ def _score_files(folder: Path) -> list[Path]:
 def _output_file(scores: Path, output: Output) -> Path:
     """Where a further output goes, for the video of this score file."""
     return scores.parent / output.folder / f"{scores.stem}.csv"
+
+
+def _overlay_file(folder: Path, video: str) -> Path:
+    return folder / "overlays" / f"{video}.mp4"
 
 
 def _output_files(scores: Path, card: Card) -> list[Path]:
@@ -201,6 +207,7 @@ class PredictionWriter:
         """The manifest lists a video before its files appear, so that any file it does not list is someone else's."""
         if earlier := self.manifest.videos.get(source.name):
             stale = [self._features(source.name)] if earlier.fingerprint != source.fingerprint else []
+            stale += [_overlay_file(self.folder, source.name)] * (earlier.overlay is not None)
             for path in [self._file(source.name, True), self._file(source.name, False), *stale]:
                 path.unlink(missing_ok=True)
         entry = Entry(
@@ -225,6 +232,19 @@ class PredictionWriter:
             with atomic(self._features(source.name)) as partial:
                 np.savez(partial, frame=scores.frames, time_s=scores.times, features=scores.features)
 
+    @contextmanager
+    def overlay(self, video: str, hides: str) -> Iterator[Path | None]:
+        """Yield where to write a predicted video's overlay, or None if it is there already."""
+        entry, path = _read_manifest(self.folder).videos[video], _overlay_file(self.folder, video)
+        _require_own(self.folder, [path] * (entry.overlay is None and path.exists()))
+        if entry.overlay == hides and path.exists():
+            yield None
+            return
+        self._record({video: entry.model_copy(update={"overlay": ""})})
+        path.unlink(missing_ok=True)
+        yield path
+        self._record({video: entry.model_copy(update={"overlay": hides})})
+
     def _file(self, video: str, challenge: bool) -> Path:
         return self.folder / f"{video}{'.json' if challenge else '.csv'}"
 
@@ -242,7 +262,7 @@ class PredictionWriter:
 @contextmanager
 def writing(folder: Path, card: Card, fps: float) -> Iterator[PredictionWriter]:
     """Hold a predictions folder. Commands with the same model and rate may share it."""
-    with held(folder, [card.id, float(fps)], below=["features", *(output.folder for output in FURTHER)]):
+    with held(folder, [card.id, float(fps)], below=["features", "overlays", *(output.folder for output in FURTHER)]):
         yield PredictionWriter(folder, card, fps)
 
 

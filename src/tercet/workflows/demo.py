@@ -9,7 +9,8 @@ from tercet.data.synthetic import make_synthetic
 from tercet.evaluation.evaluate import Evaluation, evaluate
 from tercet.files import PathLike
 from tercet.folders import held, require_empty
-from tercet.inference.predictor import load, predict
+from tercet.inference.archive import predict
+from tercet.inference.predictor import load
 from tercet.pipeline.train import train
 from tercet.reports.site import report
 

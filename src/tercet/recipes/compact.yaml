@@ -1,0 +1,3 @@
+description: A ResNet-18 at 160 px that learns from a model given as --teacher, to predict many times faster.
+extends: quick
+image_size: 160
