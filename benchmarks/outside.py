@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tercet.data.load import find_sources
+from tercet.data.inputs import find_sources
 from tercet.media.images import read_image
 from tercet.media.outside import SURE
 from tercet.media.survey import find_outside, glance, outside_spans

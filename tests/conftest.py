@@ -1,8 +1,9 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import TINY, write_boxed_dataset, write_frames_dataset, write_voc
+from helpers import TINY, write_boxed_dataset, write_frames_dataset, write_video, write_voc
 
 import tercet
 
@@ -83,3 +84,11 @@ def boxed_run(boxed_data, tmp_path_factory):
         "augment.vertical_flip": 0,
     }
     return tercet.train(boxed_data, root / "run", more=[more], split="leave-one-out", fold=1, set=changes)
+
+
+@pytest.fixture
+def ward(tmp_path):
+    """A folder with two flat videos of 8 s, at 5 frames a second, and no labels yet."""
+    for name, level in (("a", 50), ("b", 150)):
+        write_video(tmp_path / "videos" / f"{name}.mp4", np.arange(40) / 5, [level] * 40, rate=5)
+    return tmp_path

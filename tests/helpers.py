@@ -8,6 +8,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+import tercet
 from tercet.data.dataset import Dataset, Video
 from tercet.media.sources import VideoFile
 from tercet.predictions.card import Card
@@ -224,3 +225,29 @@ def phased_dataset(*phases, names=("a", "b", "c"), fps=1):
         for number, own in enumerate(phases)
     ]
     return Dataset(Path(), "", SMALL, fps, videos, names)
+
+
+LABELS = """video,start,end,instrument,verb,target
+a,1,3,grasper,retract,liver
+a,2.5,6,hook,cut,duct
+b,0,1.25,hook,cut,liver
+"""
+
+
+def labelled(root, text=None, fps=None):
+    if text is not None:
+        (root / "labels.csv").write_text(text, encoding="utf-8", newline="")
+    dataset = tercet.load_dataset(root, fps)
+    dataset.require_sound_labels()
+    names = dataset.vocabulary.names
+    return {(v.name, int(v.frames[r]), names[c]) for v in dataset.videos for r, c in np.argwhere(v.labels)}
+
+
+def problems(root, text=None):
+    if text is not None:
+        (root / "labels.csv").write_text(text)
+    return "\n".join(f"{problem.level}: {problem.message}" for problem in tercet.check(root).problems)
+
+
+EXPECTED_LABELS = {("a", n, "grasper/retract/liver") for n in (1, 2)} | {("a", n, "hook/cut/duct") for n in (3, 4, 5)}
+EXPECTED_LABELS |= {("b", n, "hook/cut/liver") for n in (0, 1)}

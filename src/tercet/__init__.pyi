@@ -1,5 +1,6 @@
 from .data.cache import cache as cache
 from .data.check import check as check
+from .data.check import draft_operations as draft_operations
 from .data.download import download as download
 from .data.load import load_dataset as load_dataset
 from .data.synthetic import make_synthetic as make_synthetic

@@ -35,14 +35,32 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise TercetError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise TercetError(f"{path}: has lists that are nested too deeply, or a number that is too long.") from None
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:
     """With `as_text`, every value stays a string, so that a video named 010 is not read as 8."""
     try:
-        return yaml.load(read_text(path), yaml.BaseLoader if as_text else yaml.SafeLoader)
-    except yaml.YAMLError as error:
+        text = read_text(path)
+        _require_unique_keys(path, yaml.compose(text, yaml.BaseLoader), set())
+        return yaml.load(text, yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise TercetError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
+
+
+def _require_unique_keys(path: Path, node: yaml.Node | None, visited: set[int]) -> None:
+    """PyYAML would keep the last of two values, and say nothing."""
+    if not isinstance(node, yaml.CollectionNode) or id(node) in visited:
+        return
+    visited.add(id(node))
+    keys: set[str] = set()
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else enumerate(node.value):
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in keys:
+                raise TercetError(f"{path}, line {key.start_mark.line + 1}: has '{key.value}' twice. Join the two.")
+            keys.add(key.value)
+        _require_unique_keys(path, value, visited)
 
 
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:

@@ -1,30 +1,64 @@
-"""Tables as people save them: named columns from CSV or Excel, and grids of numbers."""
+"""Tables with named columns, as people save them in CSV or Excel."""
 
 import csv
-import datetime
 import io
 import re
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from tercet.errors import TercetError, listing
-from tercet.files import atomic, read_text
+from tercet.files import read_text
+from tercet.workbooks import NO_VALUE, Cells, read_workbook
 
-_SEPARATORS = ";\t|,"
-_HEADER_WITHIN_ROWS = 50
+SUFFIXES = (".csv", ".tsv", ".xlsx")
+SEPARATORS = ";\t|,"
+HEADER_WITHIN_ROWS = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-_NUMBER_FIRST = re.compile(r'\s*"?\s*[-+]?\d[\d.]*(e[-+]?\d+)?\s*"?\s*([;\t|,]|\s[-+.\d])', re.IGNORECASE)
 _END = "\N{SYMBOL FOR END OF TEXT}"
-_SWALLOWED = re.compile(rf"\n(.*[;\t|,] *\d[\d:.]* *[;\t|,] *\d|{_END})")
+_SWALLOWED = re.compile(rf"\n(.{{0,1000}}[;\t|,] ?\d[\d:.]{{0,20}} ?[;\t|,] ?\d|{_END})")
 """In a cell: a line that has a start and an end, or the end of the file."""
-_COLUMN_SYNONYMS = {"video_name": "video", "video_id": "video", "patient_id": "patient"}
 
-Row = tuple[int, dict[str, str]]
-"""A row's number, as a spreadsheet shows it, and its cells by column name."""
+Row = tuple[str, dict[str, str]]
+"""Where a row is, such as "row 5", and its cells by column name."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a reader wants."""
+
+    required: Sequence[str]
+    other_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For any column, required or not: what else it may be headed, if nothing has its own name."""
+    given: Mapping[str, str] = field(default_factory=dict)
+    """The headings that a user gave for some of them."""
+    ignored: Collection[str] = ()
+
+    def named(self, headings: Sequence[str]) -> list[str]:
+        """The name of each column of a header row. It is empty for one that is not to be read."""
+        given = {column_name(heading): name for name, heading in self.given.items()}
+        dropped = {*map(column_name, self.ignored), *(name for key, name in given.items() if key in headings)}
+        names = [given.get(each, "" if each in dropped else each) for each in headings]
+        for name, others in self.other_names.items():
+            found = [place for place, each in enumerate(names) if each in others and headings[place] not in given]
+            if name not in names and len(found) == 1:
+                names[found[0]] = name
+        return names
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One sheet of a workbook, or all of a CSV file."""
+
+    title: str | None
+    cells: Cells
+    headings: dict[str, str] = field(default_factory=dict)
+    """As they are written, by column name. Empty if no row names all the required columns."""
+    rows: list[Row] = field(default_factory=list)
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def as_text(cell: str) -> str:
@@ -45,142 +79,114 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return buffer.getvalue()
 
 
-def read_table(path: Path, required: Sequence[str], *, strict: bool = False) -> list[Row]:
-    """Read the non-empty rows under the first row that names all the required columns.
+def column_name(heading: str) -> str:
+    """A heading without its letter case, spacing and unit of time."""
+    name = re.sub(r"[\s_-]+", "_", heading[:200].strip().casefold())
+    name = re.sub(r"_?[(\[](s|sec|secs|seconds|[hms]+(:[hmsf.]+)+)[)\]]$", "", name).rstrip(".:_")
+    return re.sub(r"^(start|end|stop|begin|from|to)_s$", r"\1", name)
 
-    `strict` is for a table in which a missed row does harm. Every sheet with any text must then have those columns,
-    and a time cell that shows no seconds is read as it shows.
-    """
-    is_workbook = path.suffix.lower() == ".xlsx"
-    readings = _sheets(path, strict) if is_workbook else _separated(path)
-    nearest: set[str] = set()
-    tables = []
-    for sheet, rows in readings:
-        for index, cells in enumerate(rows[:_HEADER_WITHIN_ROWS]):
-            header = [_column_name(cell) for cell in cells]
-            if set(required) <= set(header):
-                tables.append(_under_header(path, header, rows, index))
-                break
-            nearest = max(nearest, set(header) - {""}, key=lambda names: (len(names & set(required)), len(names)))
-        else:
-            if strict and is_workbook and any(map(any, rows)):
-                raise TercetError(
-                    f"{path}: the sheet '{sheet}' has no header row with the columns {listing(required)}, so its rows "
-                    "would be missed. Put all the rows on one sheet, and delete the others."
-                )
-    if not tables:
-        raise TercetError(
-            f"{path}: expected a header row with the columns {listing(required)}; "
-            f"found {listing(sorted(nearest)) or 'no text'}. Name the columns in a row above the data."
+
+class NoHeader(TercetError):
+    """No row of a table names all the columns that are required."""
+
+    def __init__(self, path: Path, missing: Sequence[str] = (), found: Sequence[str] = ()) -> None:
+        super().__init__(path, missing, found)
+        self.path, self.missing, self.found = path, missing, found
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: expected a header row with the columns {listing(self.missing)}; "
+            f"found {listing(self.found, 20) or 'no text'}. Name the columns in a row above the data."
         )
-    filled = [table for table in tables if table]
-    if len(filled) > 1 and is_workbook:
-        raise TercetError(f"{path}: {len(filled)} sheets have these columns. Put all the rows on one sheet.")
-    return filled[0] if filled else []
 
 
-def _column_name(cell: str) -> str:
-    name = re.sub(r"[\s_-]+", "_", re.sub(r"\s*[(\[](s|sec|seconds)[)\]]$", "", cell.strip().casefold()))
-    name = re.sub(r"^(start|end)(_time)?(_s)?$", r"\1", name)
-    return _COLUMN_SYNONYMS.get(name, name)
+def read_sheets(path: Path, columns: Columns, only: Collection[str] = ()) -> list[Sheet]:
+    """Every sheet that has any text, or `only` some, each read below the first row that names the required columns."""
+    if path.suffix.lower() == ".xlsx":
+        book, wanted = read_workbook(path), {title.casefold() for title in only}
+        if absent := wanted - {title.casefold() for title in book}:
+            raise TercetError(f"{path}: has no sheet named {listing(sorted(absent))}. It has {listing(book)}.")
+        kept = [(title, cells) for title, cells in book.items() if title.casefold() in wanted or not only]
+        kept = [(title, cells) for title, cells in kept if any(map(any, cells))]
+        sheets = [_sheet(path, title, cells, columns, len(kept) > 1) for title, cells in kept]
+    else:
+        sheets = []
+        for cells in _separated(path):
+            if (sheet := _sheet(path, None, cells, columns, False)).headings:
+                return [sheet]
+            sheets.append(sheet)
+    if not any(sheet.headings for sheet in sheets):
+
+        def missing(row: list[str]) -> list[str]:
+            names = columns.named([column_name(cell) for cell in row])
+            return [name for name in columns.required if name not in names]
+
+        rows = ([cell for cell in row if cell] for sheet in sheets for row in sheet.cells[:HEADER_WITHIN_ROWS])
+        nearest = max(rows, key=lambda row: (-len(missing(row)), len(row)), default=[])
+        raise NoHeader(path, missing(nearest), [cell[:60] for cell in nearest])
+    return sheets
 
 
-def _under_header(path: Path, header: list[str], rows: list[list[str]], index: int) -> list[Row]:
-    named = [name for name in header if name]
+def read_table(path: Path, columns: Columns, *, strict: bool = False) -> list[Row]:
+    """The non-empty rows of all sheets that have these columns.
+
+    `strict` is for a table in which a missed row does harm. Every sheet with any text must then have the columns.
+    """
+    sheets = read_sheets(path, columns)
+    for sheet in (sheet for sheet in sheets if strict and not sheet.headings):
+        raise TercetError(
+            f"{path}: the sheet '{sheet.title}' has no header row with the columns {listing(columns.required)}, so its "
+            "rows would be missed. Give it that row, or delete it."
+        )
+    return [row for sheet in sheets for row in sheet.rows]
+
+
+def _sheet(path: Path, title: str | None, cells: Cells, columns: Columns, is_one_of_several: bool) -> Sheet:
+    for index, headings in enumerate(cells[:HEADER_WITHIN_ROWS]):
+        if set(columns.required) <= set(header := columns.named([column_name(cell) for cell in headings])):
+            written = {name: " ".join(cell.split()) for name, cell in zip(header, headings, strict=True) if name}
+            place = f"sheet '{title}', row" if is_one_of_several else "row"
+            wanted = {*columns.required, *columns.other_names}
+            return Sheet(title, cells, written, list(_rows(path, place, header, wanted, cells, index)))
+    return Sheet(title, cells)
+
+
+def _rows(path: Path, place: str, header: list[str], wanted: set[str], rows: Cells, index: int) -> Iterator[Row]:
+    named, is_text = [name for name in header if name], path.suffix.lower() != ".xlsx"
     if len(set(named)) < len(named):
-        raise TercetError(f"{path}, row {index + 1}: a column is named twice ({listing(named)}). Keep one of each.")
-    table = []
-    for number, raw in enumerate(rows[index + 1 :], start=index + 2):
-        if path.suffix.lower() != ".xlsx" and any(map(_SWALLOWED.search, raw)):
-            raise TercetError(f"{path}, row {number}: opens a quote that takes in the rows below. Close or remove it.")
+        raise TercetError(f"{path}, {place} {index + 1}: a column is named twice ({listing(named)}). Keep one of each.")
+    headings = [" ".join(cell.lower().split()) for cell in rows[index]]
+    for number, raw in enumerate(rows[index:], start=index + 1):
+        where = f"{place} {number}"
+        if is_text and any(map(_SWALLOWED.search, raw)):
+            raise TercetError(f"{path}, {where}: opens a quote that takes in the rows below. Close or remove it.")
         cells = [" ".join(cell.split()) for cell in raw]
-        if not any(cells) or (cells[0].lower() == header[0] and [_column_name(cell) for cell in cells] == header):
+        if not any(cells) or (cells[0].lower() == headings[0] and [cell.lower() for cell in cells] == headings):
             continue
-        if any(cells[len(header) :]):
+        if is_text and any(cells[len(header) :]):
             raise TercetError(
-                f"{path}, row {number}: has {len(cells)} cells under {len(header)} column names. "
+                f"{path}, {where}: has {len(cells)} cells under {len(header)} column names. "
                 "Put quotes around any cell that holds the separator, such as a decimal comma."
             )
         cells += [""] * (len(header) - len(cells))
-        table.append((number, {name: from_text(cell) for name, cell in zip(header, cells, strict=False) if name}))
-    return table
+        row = {name: from_text(cell) for name, cell in zip(header, cells, strict=False) if name}
+        for name in [name for name, cell in row.items() if cell.startswith(NO_VALUE) and not is_text]:
+            if name in wanted:
+                raise TercetError(f"{path}, {where}: {row[name][1:]}.")
+            row[name] = ""
+        yield where, row
 
 
-def _separated(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
+def _separated(path: Path) -> Iterator[Cells]:
     """The file's rows under each separator that it could be using."""
     text = read_text(path)
-    for separator in [each for each in _SEPARATORS if each in text] or [","]:
+    for separator in [each for each in SEPARATORS if each in text] or [","]:
+        reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True)
+        rows: Cells = []
         try:
-            rows = list(csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True))
-            yield separator, rows[:-1] if rows[-1] == [_END] else rows
+            rows.extend(reader)
         except csv.Error as error:
-            raise TercetError(f"{path}: not a readable table ({error}). Look for an unclosed quote.") from None
-
-
-def _sheets(path: Path, as_shown: bool) -> Iterator[tuple[str, list[list[str]]]]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError):
-        raise TercetError(f"{path}: not an Excel workbook. Save it again as .xlsx or as CSV.") from None
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # Some programs write a wrong size, which would cut rows off.
-        yield sheet.title, [[_cell_text(cell, as_shown) for cell in row] for row in sheet.iter_rows()]
-
-
-def _cell_text(cell: Any, as_shown: bool) -> str:
-    value = cell.value
-    if as_shown and isinstance(value, datetime.time) and "s" not in cell.number_format.lower():
-        return f"{value.hour}:{value.minute:02}"  # Typed as 0:30, which Excel takes for half an hour.
-    if isinstance(value, datetime.timedelta):
-        minutes, seconds = divmod(value.total_seconds(), 60)
-        return f"{int(minutes // 60)}:{int(minutes % 60):02}:{seconds:09.6f}"
-    return "" if value is None else str(value)
-
-
-def read_numbers(path: Path) -> tuple[list[str] | None, np.ndarray]:
-    """Read a grid of numbers, and its header if a line above it has a `frame` column."""
-    lines = [line for line in read_text(path).split("\n") if line.strip(' \t;,|"')]
-    first = next((index for index, line in enumerate(lines) if _NUMBER_FIRST.match(line)), None)
-    if first is None:
-        raise TercetError(f"{path}: expected lines that hold a frame id and then one number per class; found none.")
-    separator = next((each for each in _SEPARATORS if each in lines[first]), None)
-    header = None
-    for cells in csv.reader(lines[:first], delimiter=separator or " ", skipinitialspace=True):
-        if "frame" in (cell.strip().casefold() for cell in cells):
-            header = [from_text(cell.strip()) for cell in cells]
-            while not header[-1]:
-                header.pop()
-    body = [line.replace('"', "").rstrip(f" {separator or ''}") for line in lines[first:]]
-    if separator != ",":
-        body = [line.replace(",", ".") for line in body]
-    try:
-        grid = np.loadtxt(body, delimiter=separator, ndmin=2, comments=None)
-    except ValueError as error:
-        cause = str(error).split("; use")[0].rstrip(".")
-        raise TercetError(f"{path}: expected rows of numbers, all of one length. Below any header: {cause}.") from None
-    if header and len(header) != grid.shape[1]:
-        raise TercetError(f"{path}: the header names {len(header)} columns, but the rows have {grid.shape[1]}.")
-    return header, grid
-
-
-def write_numbers(path: Path, frames: np.ndarray, times: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
-    """A row for each frame, with its id, its time and a value for each name."""
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.write(csv_text([["frame", "time_s", *names]]))
-        line = "%d,%.10g" + ",%.7g" * len(names) + "\n"
-        for frame, time, row in zip(frames, times, values, strict=True):
-            file.write(line % (frame, time, *row.tolist()))
-
-
-def frame_ids(path: Path, values: np.ndarray) -> np.ndarray:
-    """A column of frame ids as integers, refusing fractions, negatives and repeats."""
-    wrong = values[~((values >= 0) & (values < 2**40) & (values == np.floor(values)))]
-    if len(wrong):
-        raise TercetError(f"{path}: expected frame ids that are whole numbers from 0; found {listing(wrong, 3)}.")
-    ids = values.astype(np.int64)
-    unique, counts = np.unique(ids, return_counts=True)
-    if len(unique) < len(ids):
-        raise TercetError(f"{path}: frame {listing(unique[counts > 1], 3)} appears twice. Keep one row per frame.")
-    return ids
+            raise TercetError(
+                f"{path}, row {len(rows) + 1}: cannot be read ({error}). Look for an unclosed quote."
+            ) from None
+        yield rows[:-1] if rows[-1] == [_END] else rows

@@ -113,8 +113,12 @@ class Vocabulary:
     @cached_property
     def is_null(self) -> np.ndarray:
         """Which triplets stand for an instrument that is in view and does nothing."""
-        nulls = {class_key(null_name("verb")), class_key(null_name("target"))}
-        return np.array([nulls <= set(key.split("/")) for key in self.keys])
+        nulls = [{class_key(null_name(part)), "null", "none"} for part in PARTS[1:]]
+        if self.parts[-2:] != PARTS[1:]:
+            return np.zeros(len(self), bool)
+        return np.array(
+            [all(class_key(name) in own for name, own in zip(each[-2:], nulls, strict=True)) for each in self.triplets]
+        )
 
     def to_json(self) -> dict[str, object]:
         return {"parts": list(self.parts), "triplets": [list(triplet) for triplet in self.triplets]}

@@ -9,7 +9,7 @@ from helpers import write_video
 from PIL import Image
 
 from tercet import TercetError
-from tercet.data.load import find_sources
+from tercet.data.inputs import find_sources
 from tercet.media.encode import video_writer
 from tercet.media.images import resize
 from tercet.media.sources import FrameFolder, VideoFile
@@ -133,7 +133,7 @@ def test_inputs_of_every_kind_and_two_with_one_name(tmp_path, frames_data):
     video = write_video(tmp_path / "in/2024/clip.MP4", [0])
     assert set(find_sources([tmp_path / "in"])) == {"frames", "clip"}
     assert set(find_sources([tmp_path / "in/frames", video, frames_data])) >= {"frames", "clip", "case0"}
-    with pytest.raises(TercetError, match="both named"):
+    with pytest.raises(TercetError, match="all named"):
         find_sources([video, write_video(tmp_path / "Clip.mkv", [0])])
 
 

@@ -73,10 +73,14 @@ def check(
     data: Data,
     as_json: Json = False,
     fps: Annotated[float | None, Option(help="The rate at which timed labels are sampled. 1 by default.")] = None,
+    draft: Annotated[bool, Option("--draft", help="Only print an operations.csv for the folder's videos.")] = False,
 ) -> None:
     """List a dataset's videos, classes and problems."""
     from tercet.cli import show
 
+    if draft:
+        sys.stdout.buffer.write(tercet.draft_operations(data).encode(errors="backslashreplace"))
+        return
     checked = tercet.check(data, fps=fps)
     (_print_json if as_json else show.checked)(checked.to_json())
     raise typer.Exit(0 if checked.ok else 1)
@@ -128,7 +132,8 @@ def train(
 def predict(
     model: Model,
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Videos, frame folders, folders of them, datasets.")
+        list[Path],
+        Argument(metavar="INPUT...", help="Videos, frame folders, folders of them, datasets, operations.csv."),
     ],
     out: Out,
     online: Annotated[bool, Option("--online", help="Refuse a model that looks at later frames.")] = False,

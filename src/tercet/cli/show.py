@@ -1,6 +1,7 @@
 """Printing results for people."""
 
 import shlex
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import yaml
 
 from tercet.console import say
 from tercet.data.cache import CacheEntry
+from tercet.data.problems import Problem, summarised
 from tercet.errors import counted, listing
 from tercet.evaluation import layout
 from tercet.evaluation.align import TOO_HIGH
@@ -33,6 +35,24 @@ def table(rows: Rows) -> None:
 
 
 def checked(result: dict[str, Any]) -> None:
+    if result["videos"]:
+        _contents(result)
+    problems = [Problem(**each) for each in result["problems"]]
+    levels = {"error": "Error", "obstacle": "Stops training", "warning": "Warning"}
+    for problem in summarised(sorted(problems, key=lambda each: list(levels).index(each.level))):
+        print(f"{levels[problem.level]}: {problem.message}")
+    counts = Counter[str](problem.level for problem in problems)
+    print(
+        f"In all: {listing(counted(counts[each], each) for each in levels if counts[each])}."
+        if counts
+        else "No problems."
+    )
+    if result["draft"]:
+        print("\nThis is a draft of operations.csv, which --draft prints alone. See that each operation has its own")
+        print(f"files, in playing order, and save it in the folder.\n\n{result['draft']}", end="")
+
+
+def _contents(result: dict[str, Any]) -> None:
     videos, classes = result["videos"], sorted(result["classes"].items(), key=lambda item: -item[1])
     occurring = [(name, count) for name, count in classes if count]
     size = f"{counted(len(videos), 'video')}, {counted(result['frames'], 'labelled frame')}"
@@ -50,11 +70,6 @@ def checked(result: dict[str, Any]) -> None:
         ]
     )
     table([["Class", "Frames", "Share"], *([name, f"{n:,}", f"{n / result['frames']:.1%}"] for name, n in occurring)])
-    for problem in result["problems"]:
-        level = {"error": "Error", "obstacle": "Stops training", "warning": "Warning"}[problem["level"]]
-        print(f"{level}: {problem['message']}")
-    if not result["problems"]:
-        print("No problems.")
 
 
 def _scope(result: Evaluation | Comparison) -> str:

@@ -23,7 +23,7 @@ from tercet.media.survey import SURVEYS, thumbnail
 from tercet.user_cache import cache_root, private_folder
 
 _VERSION = 1
-_DECODING = 2
+_DECODING = 3
 """Goes up when the same file gives other pixels than it did, so that they are decoded again."""
 _PIXELS = "frames.u8"
 _ENTRY = "entry.json"
@@ -32,6 +32,7 @@ _ENTRY = "entry.json"
 @dataclass(frozen=True)
 class CachedVideo:
     video: Video
+    """Without any frames that are damaged."""
     path: Path
     size: int
     content: str
@@ -83,16 +84,17 @@ def cache_frames(videos: Sequence[Video], fps: float, size: int) -> Frames:
 def _cache_video(video: Video, fps: float, size: int, advance: Callable[[int], None]) -> CachedVideo:
     source = video.source
     assert source is not None, "check refuses to train on a video without frames"
-    location = str(source.path.resolve())
-    folder = private_folder("frames") / digest(_VERSION, location, fps, size, video.frames.tobytes())
+    location = str(source.location.resolve())
+    folder = private_folder("frames") / digest(_VERSION, location, source.name, fps, size, video.frames.tobytes())
     folder.mkdir(mode=0o700, exist_ok=True)
-    pixels, needed = folder / _PIXELS, len(video.frames) * size * size * 3
+    pixels, frame_bytes = folder / _PIXELS, size * size * 3
+    needed = len(video.frames) * frame_bytes
     with FileLock(folder / "lock"):
         stamp = digest(_DECODING, source.stamp())
         entry = read_json(folder / _ENTRY) if (folder / _ENTRY).exists() else {}
-        if entry.get("stamp") == stamp and pixels.exists() and pixels.stat().st_size == needed:
+        if entry.get("stamp") == stamp and pixels.exists() and pixels.stat().st_size == entry["frames"] * frame_bytes:
             advance(len(video.frames))
-            return CachedVideo(video, pixels, size, entry["content"])
+            return CachedVideo(_without(video, entry["damaged"]), pixels, size, entry["content"])
         remove(folder / _ENTRY)
         remove_partial(folder)
         if needed > shutil.disk_usage(folder).free:
@@ -100,15 +102,23 @@ def _cache_video(video: Video, fps: float, size: int, advance: Callable[[int], N
                 f"{folder.parent}: no room for the {needed / 1e9:.1f} GB of {video.name}'s frames. "
                 "Run `tercet cache --clear`, or set TERCET_CACHE to a folder on a larger disk."
             )
-        hasher = hashlib.sha256()
+        hasher, damaged = hashlib.sha256(), set(video.frames.tolist())
         with atomic(pixels) as target, open(target, "wb", opener=partial(os.open, mode=0o600)) as file:
-            for _, image in source.read(fps, partial(resize, size=size), video.frames.tolist()):
+            for frame, image in source.read(fps, partial(resize, size=size), video.frames.tolist()):
                 file.write(image.data)
                 hasher.update(image.data)
+                damaged.remove(frame)
                 advance(1)
+        video = _without(video, sorted(damaged))
         entry = {"source": location, "frames": len(video.frames), "size": size, "content": hasher.hexdigest()}
-        write_json(folder / _ENTRY, entry | {"stamp": stamp})
+        write_json(folder / _ENTRY, entry | {"stamp": stamp, "damaged": sorted(damaged)})
         return CachedVideo(video, pixels, size, hasher.hexdigest())
+
+
+def _without(video: Video, damaged: list[int]) -> Video:
+    if len(damaged) == len(video.frames):
+        raise TercetError(f"{video.name}: all its labelled frames are damaged. Copy it again, or remove its labels.")
+    return video.only(np.setdiff1d(video.frames, damaged)) if damaged else video
 
 
 @dataclass(frozen=True)

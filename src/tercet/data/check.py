@@ -1,22 +1,41 @@
 """What a dataset holds, and everything that is wrong with it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from tercet.console import progress
-from tercet.data.dataset import Dataset, Problem, Video, class_counts, refuse
-from tercet.data.load import load_dataset
+from tercet.data.dataset import Dataset, Video, class_counts
+from tercet.data.inputs import read_inputs
+from tercet.data.library import DRAFT_ADVICE
+from tercet.data.load import DEFAULT_FPS, EXPECTED, layout, load_dataset
+from tercet.data.operations import draft, operations_file
+from tercet.data.problems import Problem, refuse
 from tercet.errors import TercetError
-from tercet.files import PathLike
+from tercet.files import PathLike, child
 from tercet.media.identity import Identity
+from tercet.media.search import search
 from tercet.media.survey import identify
+from tercet.vocabulary import NO_ACTIONS
+
+_NO_LABELS = "no labels"
 
 
 @dataclass(frozen=True)
 class Checked:
     dataset: Dataset
     problems: list[Problem]
+
+    @property
+    def draft(self) -> str | None:
+        """An `operations.csv` to confirm, where the folder has videos that Tercet cannot use without one."""
+        root, unpictured = self.dataset.root, not any(video.source for video in self.dataset.videos)
+        if (unpictured or any(DRAFT_ADVICE in each.message for each in self.problems)) and not operations_file(root):
+            with suppress(TercetError):
+                return draft_operations(root)
+        return None
 
     @property
     def ok(self) -> bool:
@@ -50,18 +69,22 @@ class Checked:
                     "frames_with_action": int(video.labels.any(axis=1).sum()),
                     "frames_partly_labelled": int((~video.fully_labelled).sum()),
                     "boxes": len(video.boxes or ()),
-                    "source": str(video.source.path) if video.source else None,
+                    "source": str(video.source.location) if video.source else None,
                 }
                 for video in data.videos
             ],
             "classes": dict(zip(data.vocabulary.names, counts, strict=True)),
             "phases": list(data.phases),
             "problems": [asdict(problem) for problem in self.problems],
+            "draft": self.draft,
         }
 
 
 def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
     """Read a dataset and collect all its problems at once."""
+    root = None if isinstance(data, Dataset) else Path(data)
+    if root and root.is_dir() and not layout(root) and (operations_file(root) or search(root).sources):
+        return _without_labels(root, fps)
     dataset = load_dataset(data, fps)
     problems = list(dataset.problems)
     if any(video.source for video in dataset.videos):
@@ -78,12 +101,42 @@ def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
     return Checked(dataset, problems)
 
 
+def _without_labels(root: Path, fps: float | None) -> Checked:
+    archive = read_inputs([root])
+    problems = [Problem("error", message, kind="videos that cannot be used") for message in archive.failed.values()]
+    problems += [Problem("warning", note) for note in archive.notes]
+    for source in archive.sources.values():
+        try:
+            problems += [Problem("warning", note, kind="notes on the videos") for note in source.notes()]
+        except TercetError as error:
+            problems.append(Problem("error", str(error), kind="videos that cannot be used"))
+    message = f"{root}: has no labels, so it can be predicted but is not a dataset. Expected {EXPECTED}."
+    return Checked(
+        Dataset(root, _NO_LABELS, NO_ACTIONS, fps or DEFAULT_FPS, []), [Problem("error", message), *problems]
+    )
+
+
+def draft_operations(folder: PathLike) -> str:
+    """The text of an `operations.csv` for a folder's videos, with neutral names."""
+    root = Path(folder)
+    if not root.is_dir() or not (sources := search(child(root, "videos") or root).sources):
+        raise TercetError(f"{root}: expected a folder that holds videos.")
+    return draft(sources, root)
+
+
 def _frame_problems(video: Video, fps: float) -> list[Problem]:
     source = video.source
     if source is None:
-        return [Problem("obstacle", f"{video.name}: has labels but no frames. Add them, or remove its labels.")]
-    faults = [Problem("obstacle", message) for message in source.faults(video.frames, fps)]
-    return faults + [Problem("warning", message) for message in source.unused(video.frames)]
+        return [
+            Problem(
+                "obstacle",
+                f"{video.name}: has labels but no frames. Add them, or remove its labels.",
+                kind="labelled videos with no frames",
+            )
+        ]
+    if faults := source.faults(video.frames, fps):
+        return [Problem("obstacle", message, kind="faults in the videos") for message in faults]
+    return [Problem("warning", message, kind="notes on the videos") for message in source.notes(video.frames)]
 
 
 def copies(videos: Sequence[Video], fps: float) -> list[Problem]:

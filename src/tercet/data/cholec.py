@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.data.dataset import NO_PHASE, BoxLabels, Dataset, Pattern, Problem, Video
-from tercet.data.names import by_key, clean, video_key
+from tercet.data.dataset import NO_PHASE, BoxLabels, Dataset, Pattern, Video
+from tercet.data.library import Library, left_out
+from tercet.data.names import clean, video_key
 from tercet.data.official import cholec_id
-from tercet.errors import TercetError, listing
+from tercet.data.problems import Problem
+from tercet.errors import TercetError
 from tercet.files import child, children, read_json, read_text
-from tercet.media.sources import sources_in
-from tercet.tables import frame_ids, read_numbers
+from tercet.grids import frame_ids, read_grid
 from tercet.vocabulary import CHOLEC, Spelling, Vocabulary
 
 _ROW_LENGTH = 15
@@ -32,22 +33,20 @@ def label_files(folder: Path | None, suffix: str) -> list[Path]:
     return [path for path in children(folder) if path.suffix.lower() == suffix] if folder and folder.is_dir() else []
 
 
-def read_cholect50(root: Path) -> Dataset:
-    return _assemble(root, "CholecT50", label_files(child(root, "labels"), ".json"), "videos", _read_json_labels)
+def read_cholect50(root: Path, library: Library) -> Dataset:
+    return _assemble(root, "CholecT50", label_files(child(root, "labels"), ".json"), library, _read_json_labels)
 
 
-def read_cholect45(root: Path) -> Dataset:
+def read_cholect45(root: Path, library: Library) -> Dataset:
     names = child(root / "dict", "triplet.txt")
     header = _Header(_read_dict(names) if names else CHOLEC)
     files = label_files(child(root, "triplet"), ".txt")
-    return _assemble(root, "CholecT45", files, "data", lambda path: (header, _read_flags(path, header.vocabulary)))
+    return _assemble(root, "CholecT45", files, library, lambda path: (header, _read_flags(path, header.vocabulary)))
 
 
 def _assemble(
-    root: Path, layout: str, files: list[Path], frames_in: str, read: Callable[[Path], tuple[_Header, Video]]
+    root: Path, layout: str, files: list[Path], library: Library, read: Callable[[Path], tuple[_Header, Video]]
 ) -> Dataset:
-    media = child(root, frames_in)
-    sources = by_key(sources_in(media) if media else [])
     problems: list[Problem] = []
     videos: dict[str, Video] = {}
     first: tuple[_Header, Path] | None = None
@@ -60,15 +59,13 @@ def _assemble(
             if (twin := videos.setdefault(video_key(video.name), video)) is not video:
                 raise TercetError(f"{path}: labels the same video as {twin.name}. Keep one of the two files.")
         except TercetError as error:
-            problems.append(Problem("error", str(error)))
+            problems.append(Problem("error", str(error), kind="label files that cannot be used"))
             continue
-        video.source = sources.get(video_key(video.name))
+        video.source = library.source(video.name)
         video.official_id = cholec_id(video.name) if header.vocabulary.keys == CHOLEC.keys else None
     if first is None:
         raise TercetError("\n".join(problem.message for problem in problems))
-    labelled = {video_key(path.stem) for path in files}
-    if unlabelled := [source.name for key, source in sources.items() if key not in labelled]:
-        problems.append(Problem("warning", f"{listing(unlabelled)}: no label file, so left out."))
+    problems += left_out(library, (library.source(path.stem) for path in files), "no label file")
     return Dataset(root, layout, first[0].vocabulary, first[0].fps, list(videos.values()), first[0].phases, problems)
 
 
@@ -81,7 +78,7 @@ def _numbered(path: Path, names: dict[str, str]) -> list[str]:
 
 def _vocabulary(path: Path, names: dict[str, str]) -> Vocabulary:
     spelled = Spelling()
-    triplets = [spelled([clean(part) for part in re.split("[,;]", name)]) for name in _numbered(path, names)]
+    triplets = [spelled([clean(part) for part in re.split("[,;\t]", name)]) for name in _numbered(path, names)]
     try:
         return Vocabulary.of(triplets)
     except TercetError as error:
@@ -89,7 +86,10 @@ def _vocabulary(path: Path, names: dict[str, str]) -> Vocabulary:
 
 
 def _read_dict(path: Path) -> Vocabulary:
-    return _vocabulary(path, dict(re.findall(r"^\s*(\d+)\s*:(.+)$", read_text(path), re.MULTILINE)))
+    names = re.findall(r'^[ \t"]*(\d{1,9})[ "]*[:,;\t](.+)$', read_text(path), re.MULTILINE)
+    if not names or len(dict(names)) < len(names):
+        raise TercetError(f"{path}: expected one line for each class, such as 0:grasper,dissect,cystic_plate.")
+    return _vocabulary(path, {key: name.replace('"', "").strip(" \t,;") for key, name in names})
 
 
 def _read_json_labels(path: Path) -> tuple[_Header, Video]:
@@ -103,11 +103,11 @@ def _read_json_labels(path: Path) -> tuple[_Header, Video]:
         rows = np.array([row for rows in annotations.values() for row in rows], float).reshape(len(owner), _ROW_LENGTH)
     except KeyError as error:
         raise TercetError(f"{path}: expected a CholecT50 label file, but it has no {error}.") from None
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError, OverflowError):
         raise TercetError(
             f"{path}: expected `categories` (id → name) and `annotations` (frame id → rows of {_ROW_LENGTH} numbers)."
         ) from None
-    if not len(frames) or not header.fps > 0:
+    if not len(frames) or not 0 < header.fps < np.inf:
         raise TercetError(f"{path}: expected at least one labelled frame and an fps above 0.")
     known = np.isin(rows[:, 0], np.arange(-1, len(header.vocabulary)))
     if not known.all():
@@ -133,7 +133,7 @@ def _read_json_labels(path: Path) -> tuple[_Header, Video]:
 
 
 def _read_flags(path: Path, vocabulary: Vocabulary) -> Video:
-    _, grid = read_numbers(path)
+    grid = read_grid(path).numbers()
     if grid.shape[1] != len(vocabulary) + 1:
         raise TercetError(
             f"{path}: expected a frame id and {len(vocabulary)} flags a row; found {grid.shape[1]} values."

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from tercet.data.cholec import label_files
-from tercet.data.dataset import NO_PHASE, Dataset, Problem, Video
-from tercet.data.names import by_key, video_key
+from tercet.data.dataset import NO_PHASE, Dataset, Video
+from tercet.data.library import Library
+from tercet.data.names import video_key
 from tercet.data.official import cholec_id
+from tercet.data.problems import Problem
 from tercet.errors import TercetError, listing
 from tercet.files import child, read_text
-from tercet.media.sources import Source, sources_in
-from tercet.tables import frame_ids, read_numbers
+from tercet.grids import frame_ids, read_grid
+from tercet.media.sources import Source
 from tercet.vocabulary import CHOLEC_PART_ORDER, CHOLEC_PHASES, Vocabulary, class_key
 
 _SOURCE_FPS = 25
@@ -44,8 +46,8 @@ def _phases(path: Path) -> dict[int, int]:
 
 def _flags(path: Path) -> dict[int, np.ndarray]:
     """By second."""
-    header, grid = read_numbers(path)
-    names = [class_key(name) for name in header or []]
+    table = read_grid(path)
+    names, grid = [class_key(name) for name in table.header or []], table.numbers()
     if absent := [name for name in ("frame", *_INSTRUMENTS.names) if name not in names]:
         raise TercetError(f"{path}: expected a header with Frame and the instruments; it lacks {listing(absent)}.")
     frames, flags = (
@@ -69,9 +71,7 @@ def _video(name: str, phases: dict[int, int], flags: dict[int, np.ndarray], sour
     return video
 
 
-def read_cholec80(root: Path) -> Dataset:
-    media = child(root, "videos")
-    sources = by_key(sources_in(media) if media else [])
+def read_cholec80(root: Path, library: Library) -> Dataset:
     files = {kind: annotation_files(root, kind) for kind in ("phase", "tool")}
     phase_files, tool_files = ({video_key(name): path for name, path in each.items()} for each in files.values())
     problems: list[Problem] = []
@@ -82,7 +82,7 @@ def read_cholec80(root: Path) -> Dataset:
         try:
             phases = _phases(phase_files[key]) if key in phase_files else {}
             flags = _flags(tool_files[key]) if key in tool_files else {}
-            videos += [_video(name, phases, flags, sources.get(key))] if phases or flags else []
+            videos += [_video(name, phases, flags, library.source(name))] if phases or flags else []
         except TercetError as error:
             problems.append(Problem("error", str(error)))
     if not videos:

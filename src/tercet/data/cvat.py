@@ -6,13 +6,15 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from tercet.data.cholec import label_files
-from tercet.data.dataset import Dataset, Problem
+from tercet.data.dataset import Dataset
 from tercet.data.instances import Instance, Labelled, fractions, instance_dataset, named_parts, read_xml
-from tercet.data.names import by_key, clean, is_unknown, video_key
+from tercet.data.library import Library
+from tercet.data.names import clean, is_unknown
+from tercet.data.problems import Problem
 from tercet.errors import TercetError, listing
 from tercet.files import child
-from tercet.media.sources import Source, sources_in
-from tercet.media.video import TIME_SLACK_S
+from tercet.media.sources import Source
+from tercet.media.times import TIME_SLACK_S
 from tercet.vocabulary import PARTS
 
 
@@ -21,15 +23,15 @@ def exports(root: Path) -> list[Path]:
     return [single] if single else label_files(child(root, "annotations"), ".xml")
 
 
-def _source(path: Path, task: Element, sources: dict[str, Source]) -> Source:
+def _source(path: Path, task: Element, library: Library) -> Source:
     names = [name for name in (task.findtext(".//source"), task.findtext(".//task/name"), path.stem) if name]
-    named = [sources[key] for name in names if (key := video_key(name)) in sources]
-    if not named and not (len(sources) == 1 and path.stem.lower() == "annotations"):
+    named = [source for name in names if (source := library.source(name))]
+    if not named and not (len(library.sources) == 1 and path.stem.lower() == "annotations"):
         raise TercetError(
             f"{path}: counts the frames of a video that videos/ does not have ({listing(names)}). "
             "Add it, and name this file after it."
         )
-    return (named or list(sources.values()))[0]
+    return (named or library.sources)[0]
 
 
 def _instances(path: Path, content: Element) -> dict[int, list[Instance]]:
@@ -52,16 +54,14 @@ def _instances(path: Path, content: Element) -> dict[int, list[Instance]]:
     return found
 
 
-def read_cvat(root: Path, fps: float) -> Dataset:
+def read_cvat(root: Path, library: Library, fps: float) -> Dataset:
     """Only frames with a box are labelled: the file does not say whether anyone looked at the others."""
-    media = child(root, "videos", "images")
-    sources = by_key(sources_in(media) if media else [])
     problems: list[Problem] = []
     videos: dict[str, Labelled] = {}
     for path in exports(root):
         try:
             content = read_xml(path)
-            found, source = _instances(path, content), _source(path, content, sources)
+            found, source = _instances(path, content), _source(path, content, library)
             if source.name in videos:
                 raise TercetError(f"{path}: labels {source.name}, as another file does. Keep one of them.")
             step = source.own_rate(fps) / fps

@@ -1,16 +1,15 @@
 """The one dataset type that every label format is read into."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from tercet.data.names import video_key
-from tercet.errors import TercetError
+from tercet.data.problems import Problem, refuse
 from tercet.files import digest
 from tercet.media.sources import Source
 from tercet.vocabulary import Vocabulary
@@ -18,16 +17,6 @@ from tercet.vocabulary import Vocabulary
 NO_PHASE = -1
 Pattern = tuple[str | None, ...]
 """A name for each of a vocabulary's parts, or None where it is unknown."""
-
-
-@dataclass(frozen=True)
-class Problem:
-    """An error makes the labels unusable. An obstacle stops training, and any score that it would make wrong."""
-
-    level: Literal["error", "obstacle", "warning"]
-    message: str
-    video: str | None = None
-    """The one video whose labels it makes wrong, if it spares the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +122,3 @@ class Dataset:
 def class_counts(videos: Iterable[Video]) -> np.ndarray:
     """Positive frames per triplet."""
     return np.sum([video.labels.sum(axis=0) for video in videos], axis=0)
-
-
-def refuse(root: Path, problems: Sequence[Problem], most: int = 20) -> None:
-    """Raise one error that lists these problems, if there are any."""
-    if problems:
-        lines = [f"  {problem.message}" for problem in problems[:most]]
-        if len(problems) > most:
-            lines.append(f"  and {len(problems) - most} more, which `tercet check` lists")
-        raise TercetError("\n".join([f"{root}: the dataset needs mending first.", *lines]))

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.data.dataset import BoxLabels, Dataset, Pattern, Problem, Video
+from tercet.data.dataset import BoxLabels, Dataset, Pattern, Video
 from tercet.data.official import esad_id
+from tercet.data.problems import Problem
 from tercet.errors import TercetError, listing
 from tercet.files import child, read_text
 from tercet.media.images import IMAGE_SUFFIXES

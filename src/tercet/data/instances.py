@@ -9,8 +9,9 @@ from xml.etree.ElementTree import Element, ParseError
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
-from tercet.data.dataset import BoxLabels, Dataset, Pattern, Problem, Video
+from tercet.data.dataset import BoxLabels, Dataset, Pattern, Video
 from tercet.data.names import clean
+from tercet.data.problems import Problem
 from tercet.errors import TercetError
 from tercet.files import read_text
 from tercet.media.sources import Source

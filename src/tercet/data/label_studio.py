@@ -6,83 +6,98 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from tercet.data.dataset import Dataset, Problem
-from tercet.data.names import video_key
+from tercet.data.actions import Mark, actions_of_marks
+from tercet.data.dataset import Dataset
+from tercet.data.library import Library
+from tercet.data.problems import Problem
+from tercet.data.settings import read_settings
 from tercet.data.spans import Span
-from tercet.data.timeline import Action, parts_of, timed_dataset
-from tercet.errors import TercetError, listing
+from tercet.data.timed import timed_dataset
+from tercet.errors import TercetError
 from tercet.files import child, read_json, read_yaml
-from tercet.media.sources import sources_in
-from tercet.media.video import MAX_HOURS
-from tercet.vocabulary import PARTS
+from tercet.media.video import MAX_FPS, MAX_HOURS, VIDEO_SUFFIXES
 
 EXPORT = "label-studio.json"
 SETTINGS = "label-studio.yaml"
 
 
-def _frame_rate(root: Path) -> float:
+def _rate(value: Any) -> float | None:
+    text = str(value).replace(",", ".") if isinstance(value, str | int | float) else ""
+    return float(text) if re.fullmatch(r"\d{1,3}(\.\d+)?", text) and 0 < float(text) <= MAX_FPS else None
+
+
+def _frame_rate(root: Path) -> float | str:
+    """A number, or the key in each task's data that has it."""
     path = child(root, SETTINGS)
-    settings = read_yaml(path) if path else None
-    rate = settings.get("frameRate", settings.get("frame_rate")) if isinstance(settings, dict) else None
-    if not isinstance(rate, int | float) or not rate > 0:
+    settings = read_yaml(path, as_text=True) if path else None
+    given = {key.lower().replace("_", ""): each for key, each in settings.items()} if isinstance(settings, dict) else {}
+    if isinstance(value := given.get("framerate"), str) and value.startswith("$"):
+        return value[1:]
+    if (rate := _rate(value)) is None:
         raise TercetError(
-            f"{root / SETTINGS}: expected a line such as `frameRate: 24`. Label Studio counts frames at its labelling "
-            "config's frameRate (24 unless set), which need not be the video's and is not in the export."
+            f"{root / SETTINGS}: expected the line `frameRate: RATE`. Label Studio counts frames at the frameRate of "
+            "the <Video> tag in its labelling config, which need not be the video's and is not in the export. Copy it "
+            "from there as it stands, be it a number or a variable such as $fps. If the tag has none, see the manual."
         )
-    return float(rate)
+    return rate
 
 
-def read_label_studio(root: Path, fps: float) -> Dataset:
-    path, rate = child(root, EXPORT), _frame_rate(root)
+def read_label_studio(root: Path, library: Library, fps: float) -> Dataset:
+    path, rate, settings = child(root, EXPORT), _frame_rate(root), read_settings(root)
     assert path is not None
-    media = child(root, "videos")
-    videos = {video_key(source.name) for source in sources_in(media)} if media else set()
     problems: list[Problem] = []
     try:
-        ranges = [
-            each
-            for number, task in enumerate(read_json(path), 1)
-            for each in _ranges(path, number, task, videos, rate, problems)
-        ]
-    except (KeyError, TypeError, AttributeError, ValueError):
+        tasks = enumerate(read_json(path), 1)
+        marks = [mark for number, task in tasks for mark in _marks(path, number, task, library, rate, problems)]
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
         raise TercetError(
-            f"{path}: expected a list of tasks with `data.video` and `annotations`. Export it as JSON, not JSON-MIN."
+            f"{path}: expected a list of tasks with `data` and `annotations`. Export it as JSON, not JSON-MIN."
         ) from None
-    sizes = {len(re.split("[/,]", name)): name for _, name in ranges}
-    if len(sizes) > 1 or max(sizes, default=0) > len(PARTS):
-        raise TercetError(
-            f"{path}: expected every label as instrument/verb/target, as verb/target, or as one word; "
-            f"found {listing(sizes.values())}."
-        )
-    parts = {1: ("verb",), 2: PARTS[1:], 3: PARTS}[max(sizes, default=1)]
-    actions = [Action(span, parts_of(dict(zip(parts, re.split("[/,]", name), strict=True)))) for span, name in ranges]
-    return timed_dataset(root, "Label Studio", actions, problems, fps)
+    return timed_dataset(
+        root, "Label Studio", actions_of_marks(marks, settings, problems), problems, library, settings, fps
+    )
 
 
-def _video_name(address: str, videos: set[str]) -> str:
-    """The file's name, without the 8 hex digits that Label Studio puts before an upload's."""
-    local = re.search(r"[?&]d=([^&]+)", address)
-    name = unquote(local[1] if local else address.split("?")[0]).replace("\\", "/").rsplit("/", 1)[-1]
-    return name if video_key(name) in videos else re.sub(r"^[0-9a-f]{8}-", "", name)
+def _file_in(address: str) -> str:
+    """With its folders, where those are the user's own."""
+    if local := re.search(r"[?&]d=([^&]+)", address):
+        return unquote(local[1])
+    path = unquote(address.split("?")[0])
+    return path.rsplit("/", 1)[-1] if "/upload/" in path else path
 
 
-def _ranges(
-    path: Path, number: int, task: Any, videos: set[str], rate: float, problems: list[Problem]
-) -> Iterator[tuple[Span, str]]:
-    video, row = _video_name(task["data"]["video"], videos), f"task {task.get('id', number)}"
+def _video_name(data: dict[str, Any], library: Library) -> str | None:
+    """From whichever key holds a video's address, and without the 8 hex digits that come before an upload's name."""
+    files = {key: _file_in(value) for key, value in data.items() if isinstance(value, str)}
+    videos = {file for file in files.values() if Path(file).suffix.lower() in VIDEO_SUFFIXES}
+    name = files.get("video") or (videos.pop() if len(videos) == 1 else None)
+    return name if name is None or library.find(name) else re.sub(r"^[0-9a-f]{8}-", "", name)
+
+
+def _marks(
+    path: Path, number: int, task: Any, library: Library, given_rate: float | str, problems: list[Problem]
+) -> Iterator[Mark]:
+    video, row = _video_name(task["data"], library), f"task {task.get('id', number)}"
+    rate = _rate(task["data"].get(given_rate)) if isinstance(given_rate, str) else given_rate
     annotations = [each for each in task["annotations"] if not each.get("was_cancelled")]
     annotations = [each for each in annotations if each.get("ground_truth")] or annotations
+
+    def fault(words: str) -> None:
+        problems.append(Problem("error", f"{path}, {row}: {words}.", kind="faults in the tasks"))
+
+    if not annotations:
+        return
+    if video is None or rate is None:
+        fault(f"expected its data to hold {'one video' if rate else f'a frame rate as {given_rate!r}'}")
+        return
     if len(annotations) > 1:
-        message = f"{path}, {row}: has {len(annotations)} annotations. Keep one, or mark one as the ground truth."
-        problems.append(Problem("error", message))
-    for result in annotations[0]["result"] if annotations else []:
-        if result["type"].lower() == "timelinelabels":
-            for each in result["value"]["ranges"]:
-                # Frames count from 1, and a range includes its end.
-                span = Span(video, (each["start"] - 1) / rate, each["end"] / rate, path, row)
-                if 0 <= span.start < span.end <= MAX_HOURS * 3600:
-                    yield from ((span, name) for name in result["value"]["timelinelabels"])
-                else:
-                    problems.append(
-                        Problem("error", f"{span.where}: has a range from {each['start']} to {each['end']}.")
-                    )
+        fault(f"has {len(annotations)} annotations. Keep one, or mark one as the ground truth")
+    for result in (each for each in annotations[0]["result"] if each["type"].lower() == "timelinelabels"):
+        for each in result["value"]["ranges"]:
+            # Frames count from 1, and a range includes its end.
+            span = Span(video, (each["start"] - 1) / rate, each["end"] / rate, path, row)
+            if 0 <= span.start < span.end <= MAX_HOURS * 3600:
+                labels = result["value"].get("timelinelabels") or [""]
+                yield from (Mark(span, str(result.get("from_name", "")), label.strip()) for label in labels)
+            else:
+                fault(f"has a range from {each['start']} to {each['end']}")

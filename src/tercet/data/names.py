@@ -33,6 +33,11 @@ def video_key(name: str) -> str:
     return cholec_id(bare) or bare
 
 
+def folders_of(name: str) -> tuple[str, ...]:
+    """Those that a video's name is written with."""
+    return PurePath(clean(name).replace("\\", "/")).parent.parts
+
+
 def by_key(sources: Iterable[Source]) -> dict[str, Source]:
     """Index sources by `video_key`, refusing two that labels could not tell apart."""
     found: dict[str, Source] = {}

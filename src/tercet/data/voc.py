@@ -7,8 +7,9 @@ from pathlib import Path
 from PIL import Image
 
 from tercet.data.cholec import label_files
-from tercet.data.dataset import Dataset, Problem
+from tercet.data.dataset import Dataset
 from tercet.data.instances import Instance, Labelled, fractions, instance_dataset, named_parts, read_xml
+from tercet.data.problems import Problem
 from tercet.errors import TercetError, counted, listing
 from tercet.files import child, children
 from tercet.media.images import IMAGE_SUFFIXES

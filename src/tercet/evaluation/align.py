@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tercet.data.check import copies
-from tercet.data.dataset import Dataset, Video, refuse
+from tercet.data.dataset import Dataset, Video
 from tercet.data.names import video_key
+from tercet.data.problems import refuse
 from tercet.errors import TercetError, listing
+from tercet.media.times import damage_note, touched
 from tercet.predictions.card import Card
 from tercet.predictions.folder import Predictions
 from tercet.predictions.scores import Scores
@@ -86,8 +88,12 @@ def match(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, 
         notes.append(f"Predicted but not labelled: {listing(unlabelled)}.")
     videos, tables, missing = {}, {}, {}
     for name, video in matched.items():
-        scores = predictions[name]
+        scores, entry = predictions.scores(name, dataset), predictions.manifest.videos.get(name)
         _require_same_times(predictions, name, scores, dataset.fps)
+        middles = (video.frames + 0.5) / dataset.fps
+        if entry and (lost := touched(middles, middles, entry.damaged)).any():
+            notes.append(damage_note(name, entry.damaged))
+            video = video.only(video.frames[~lost])
         frames = np.intersect1d(video.frames, scores.frames, True)
         if len(frames) < len(video.frames):
             missing[name] = len(video.frames) - len(frames)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from tercet.console import say
-from tercet.data.load import find_sources, require_outside
+from tercet.data.inputs import read_inputs
+from tercet.data.load import require_outside
 from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.predictor import Model, load
@@ -60,7 +61,11 @@ def predict(
     also writes each video with its actions drawn on it, and hides in it what a report would.
     """
     paths = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Sequence) else list(inputs)
-    sources, redaction = find_sources(paths), Redaction(exclude, show, hide_outside)
+    archive, redaction = read_inputs(paths), Redaction(exclude, show, hide_outside)
+    if not archive.sources:
+        raise TercetError("\n".join(archive.failed.values()))
+    for note in archive.notes:
+        say(f"Warning: {note}")
     if (exclude or show) and not overlay:
         raise TercetError("Scores hide nothing: --exclude and --show are for --overlay, `find` and `report`.")
     require_outside(Path(out), paths)
@@ -68,7 +73,8 @@ def predict(
     if online:
         loaded.require_causal()
     options: dict[str, Any] = {"fps": fps, "features": features, "challenge": challenge}
-    done = _shared_out(loaded, list(sources.values()), Path(out), jobs, options)
+    done = _shared_out(loaded, list(archive.sources.values()), Path(out), jobs, options)
+    done.failed |= archive.failed
     if overlay:
         _write_overlays(loaded, done, fps, redaction)
     return done

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from tercet.console import say
+from tercet.data.inputs import one_source
 from tercet.data.names import video_key
 from tercet.errors import TercetError
 from tercet.files import PathLike
@@ -20,11 +21,11 @@ from tercet.inference.predictor import Model, load
 from tercet.inference.recording import recording
 from tercet.media.captions import Caption
 from tercet.media.outside import Watch
-from tercet.media.sources import VideoFile
+from tercet.media.sources import Recording, VideoFile
 from tercet.media.stream import Stream, is_file
 from tercet.media.survey import glance
-from tercet.media.times import Spans, overlaps
-from tercet.media.video import TIME_SLACK_S, to_image
+from tercet.media.times import TIME_SLACK_S, Spans, overlaps
+from tercet.media.video import to_image
 from tercet.models.temporal import State
 from tercet.outputs.base import Values
 from tercet.outputs.registry import output_named
@@ -185,7 +186,10 @@ def live(
     """
     if video and Path(video).exists():
         raise TercetError(f"{video}: already exists. Choose another name, or delete it.")
-    redaction, file = Redaction(exclude, show, hide_outside), VideoFile(Path(str(source)))
+    redaction = Redaction(exclude, show, hide_outside)
+    file = one_source(str(source)) if is_file(str(source)) else VideoFile(Path(str(source)))
+    if not isinstance(file, Recording):
+        raise TercetError(f"{source}: lists a folder of frames, which has no clock to play it by. Use `predict`.")
     if exclude or show:
         if not is_file(str(source)):
             raise TercetError("--exclude and --show give times in a video file, and this source is a stream.")
@@ -196,7 +200,7 @@ def live(
     say(session.threshold_note)
     session.step(Image.new("RGB", (64, 64)))  # The first pass is slow; take it before the stream starts.
     session.reset()
-    with closing(Stream(str(source), every_frame=bool(video))) as stream:
+    with closing(Stream(file if is_file(str(source)) else str(source), every_frame=bool(video))) as stream:
         try:
             yield from _results(session, stream, Path(video) if video else None, seconds)
         finally:

@@ -12,15 +12,16 @@ import torch
 from PIL import Image
 
 from tercet import plugins
-from tercet.console import progress
-from tercet.data.load import find_sources
-from tercet.errors import TercetError, listing
+from tercet.console import progress, say
+from tercet.data.inputs import one_source
+from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.encoder import Encoder
 from tercet.media.images import resize
-from tercet.media.sources import FrameFolder, Source, VideoFile
+from tercet.media.sources import Source
 from tercet.media.survey import Glance, find_outside, glance, identify, outside_spans
 from tercet.media.threads import ahead
+from tercet.media.times import damage_note, spans_of
 from tercet.media.video import require_rate
 from tercet.models.decoder import WindowModel
 from tercet.models.lookout import Lookout
@@ -116,13 +117,13 @@ class Model:
         """
         if online:
             self.require_causal()
-        source, rate = _one_source(video), self.rate(fps)
+        source, rate = one_source(video), self.rate(fps)
         needed = self.network.reads | ({"features"} if features else set())
-        expected = len(source.frame_ids(rate))
-        self.expect(expected)
+        expected = source.frame_ids(rate)
+        self.expect(len(expected))
         glances: dict[int, Glance] = {}
         lit, parts = [], []
-        with progress(source.name, expected) as advance:
+        with progress(source.name, len(expected)) as advance:
             for seen, pixels in ahead(self._batches(source, rate)):
                 if stop and stop.is_set():
                     raise TercetError("Interrupted.")
@@ -135,6 +136,9 @@ class Model:
         if not glances:
             raise TercetError(f"{source.path}: is too short to hold a frame.")
         frames = np.array(list(glances), np.int64)
+        damaged = spans_of(np.setdiff1d(expected, frames), rate)
+        for note in source.notes() + [damage_note(source.name, damaged)] * bool(damaged):
+            say(f"Warning: {note}")
         whole = [
             {name: torch.cat([batch[name] for batch in each]) for name in each[0]} for each in zip(*parts, strict=True)
         ]
@@ -144,7 +148,7 @@ class Model:
         outside = find_outside(source, rate, self.lookout) if too_far_apart else outside_spans(glances.items(), rate)
         identity = identify(source, rate, glances)
         return Scores(
-            source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity, outputs
+            source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity, outputs, damaged
         )
 
     def _batches(self, source: Source, fps: float) -> Iterator[tuple[dict[int, Glance], list[np.ndarray]]]:
@@ -170,15 +174,6 @@ class Model:
 
     def values(self, further: dict[str, torch.Tensor]) -> dict[str, Values]:
         return {name: Values(self.card.outputs[name], each.cpu().numpy()) for name, each in further.items()}
-
-
-def _one_source(video: PathLike | Source) -> Source:
-    if isinstance(video, VideoFile | FrameFolder):
-        return video
-    sources = find_sources([video])
-    if len(sources) > 1:
-        raise TercetError(f"{video}: holds several videos ({listing(sources)}). Give one, or use `tercet.predict`.")
-    return next(iter(sources.values()))
 
 
 def load(

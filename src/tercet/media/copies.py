@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tercet.console import progress
-from tercet.media import video
 from tercet.media.captions import Caption
+from tercet.media.container import open_video
 from tercet.media.encode import black_like, remux, video_writer
 from tercet.media.sources import Source
 from tercet.media.threads import ahead
-from tercet.media.times import Spans, overlaps
+from tercet.media.times import TIME_SLACK_S, Spans, overlaps
 
 _LONGEST_SIDE = 1280
 
@@ -28,7 +28,7 @@ def write_playable(source: Source, folder: Path, fps: float, end: float, hidden:
 
 def _shows_all_by(path: Path, end: float) -> bool:
     """A file that was trimmed without re-encoding still holds pictures that no player shows, and nobody looked at."""
-    with video.open_video(path) as (file, stream):
+    with open_video(path) as (file, stream):
         packets = (packet for packet in file.demux(stream) if packet.size)
         return all(not p.is_discard and p.pts is not None and 0 <= p.pts * p.time_base < end for p in packets)
 
@@ -48,10 +48,10 @@ def write_copy(
     """
     fps, last = source.own_rate(fps), None
     with (
-        video_writer(path, fps, longest_side=_LONGEST_SIDE) as write,
+        video_writer(path, fps, longest_side=_LONGEST_SIDE, pixel_aspect=source.pixel_aspect) as write,
         progress(f"Copying {source.name}", round(end - start)) as advance,
     ):
-        for since, until, picture in ahead(source.shown(fps, start + video.TIME_SLACK_S, end - video.TIME_SLACK_S)):
+        for since, until, picture in ahead(source.shown(fps, start + TIME_SLACK_S, end - TIME_SLACK_S)):
             black = black_like(picture)
             reached = last[0] if last else start
             if since - reached > 0.5 / fps:  # A gap among a folder's frames.

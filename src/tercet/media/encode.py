@@ -14,7 +14,8 @@ from PIL import Image
 
 from tercet.files import atomic
 from tercet.media.captions import Caption
-from tercet.media.video import colour_matrix, open_video
+from tercet.media.container import open_video
+from tercet.media.video import colour_matrix
 
 Picture = Image.Image | av.VideoFrame
 _TICKS_PER_S = 90_000
@@ -58,11 +59,12 @@ def remux(source: Path, path: Path) -> None:
 
 @contextmanager
 def video_writer(
-    path: Path, fps: float, *, as_it_goes: bool = False, longest_side: float = math.inf
+    path: Path, fps: float, *, as_it_goes: bool = False, longest_side: float = math.inf, pixel_aspect: float = 1.0
 ) -> Iterator[Callable[..., None]]:
     """Yield a function that takes a picture, its time in seconds, and any caption. `fps` is those times' usual rate.
 
     The file appears when it is whole. `as_it_goes` is for a recording, which must play however it was stopped.
+    `pixel_aspect` is the width of the pictures' pixels over their height. The file's are square.
     """
     flags = {"movflags": "+frag_keyframe+empty_moov" if as_it_goes else "+faststart"}
     with _private_video(path, "mp4", flags, as_it_goes=as_it_goes) as file:
@@ -86,8 +88,9 @@ def video_writer(
             nonlocal last
             given = picture if isinstance(picture, av.VideoFrame) else av.VideoFrame.from_image(picture)
             if last < 0:
-                scale = min(longest_side / max(given.width, given.height), 1)
-                stream.width, stream.height = (max(round(scale * n) // 2 * 2, 2) for n in (given.width, given.height))
+                sides = given.width * pixel_aspect, given.height
+                scale = min(longest_side / max(sides), 1)
+                stream.width, stream.height = (max(round(scale * n) // 2 * 2, 2) for n in sides)
             frame = reformatter.reformat(
                 given,
                 stream.width,

@@ -7,14 +7,18 @@ from PIL import Image
 
 from tercet.errors import TercetError
 
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"})
 
 
 def read_image(path: Path) -> Image.Image:
     try:
         with Image.open(path) as image:
+            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would cut off at 255.
+                return Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8)).convert("RGB")
+            if image.mode == "F":
+                raise TercetError(f"{path}: holds floating-point values, of no known range. Save it as 8 or 16 bits.")
             return image.convert("RGB")
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise TercetError(f"{path}: not a readable image ({error}). Replace the file.") from None
 
 

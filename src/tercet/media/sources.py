@@ -1,6 +1,6 @@
-"""The two things that hold an operation's frames: a video file and a folder of numbered images."""
+"""The two things that hold an operation's frames: video files, and a folder of numbered images."""
 
-import itertools
+import math
 import os
 import re
 from collections import Counter
@@ -13,13 +13,16 @@ from typing import ClassVar, TypeVar
 import numpy as np
 from PIL import Image
 
+from tercet.console import clock
 from tercet.errors import TercetError, listing
 from tercet.files import children, digest
 from tercet.media import video
+from tercet.media.container import open_video, period
 from tercet.media.encode import Picture
 from tercet.media.images import IMAGE_SUFFIXES, opens, read_image
+from tercet.media.numbering import other_scale
 from tercet.media.threads import in_order
-from tercet.media.times import Spans, spans_of
+from tercet.media.times import TIME_SLACK_S, Spans, in_words, merged, sample_count, spans_of, without
 
 T = TypeVar("T")
 _FINGERPRINT_SAMPLES = 16
@@ -33,38 +36,74 @@ def _stamp(path: Path) -> tuple[str, int, int, int]:
     return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-@dataclass(frozen=True)
-class VideoFile:
+class Recording:
+    """One or more video files, played one after the other on one clock."""
+
     path: Path
     has_clock: ClassVar[bool] = True
     """Whether it can be read at any rate. A folder has only its frames, and is told their rate."""
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        raise NotImplementedError
 
-    @cached_property
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        raise NotImplementedError
+
+    @property
+    def location(self) -> Path:
+        """Where to find it again, as outputs may say."""
+        return self.path
+
+    def _timed_parts(self) -> Iterator[tuple[Path, float, video.Facts]]:
+        """Each with the time at which it begins."""
+        offset = 0.0
+        for part in self.parts:
+            yield part, offset, (known := video.facts(part))
+            offset += known.length
+        if offset > video.MAX_HOURS * 3600:
+            raise TercetError(f"{self.name}: runs past the limit of {video.MAX_HOURS} hours. Split it.")
+
+    @property
     def duration(self) -> float:
-        return video.duration(self.path)
+        return self.pictured(1)[-1][1]
 
-    def frame_ids(self, fps: float) -> np.ndarray:
-        return np.arange(video.sample_count(self.duration, fps))
+    @property
+    def extents(self) -> Spans:
+        """When each of its files begins and ends."""
+        return [(offset, offset + known.end) for _, offset, known in self._timed_parts()]
 
     def pictured(self, fps: float) -> Spans:
-        """The time that it has pictures for."""
-        return [(0.0, self.duration)]
+        """The time that it has pictures for, but for any damage that only decoding finds."""
+        return merged((offset + known.start, offset + known.end) for _, offset, known in self._timed_parts()) or [
+            (0, 0)
+        ]
+
+    def frame_ids(self, fps: float) -> np.ndarray:
+        return np.concatenate([np.arange(*(sample_count(edge, fps) for edge in span)) for span in self.pictured(fps)])
 
     def own_rate(self, fps: float) -> float:
-        with video.open_video(self.path) as (_, stream):
-            return 1 / video.period(stream)
+        with open_video(self.parts[0]) as (_, stream):
+            return 1 / period(stream)
+
+    @property
+    def pixel_aspect(self) -> float:
+        with open_video(self.parts[0]) as (_, stream):
+            return float(stream.sample_aspect_ratio or 1)
+
+    @property
+    def _seek_after(self) -> float:
+        return max(known.seek_after for *_, known in self._timed_parts())
 
     @property
     def can_seek(self) -> bool:
-        return video.can_seek(self.path)
+        return math.isfinite(self._seek_after)
 
     @property
     def plays_in_browsers(self) -> bool:
-        return video.browsers_play(self.path)
+        """Whether its `path` does, as it is."""
+        return self.parts == (self.path,) and video.browsers_play(self.path)
 
     def faults(self, frames: np.ndarray, fps: float) -> list[str]:
         """Why these labelled frames cannot all be read."""
@@ -72,16 +111,29 @@ class VideoFile:
             length = self.duration
         except TercetError as error:
             return [str(error)]
-        message = f"{self.path}: ends at {length:.1f} s, before its last labelled frame, {frames[-1]}."
+        message = f"{self.path}: {self.name} ends at {length:.1f} s, before its last labelled frame, {frames[-1]}."
         return [message] if frames[-1] / fps >= length else []
 
-    def unused(self, frames: np.ndarray) -> list[str]:
-        """What it holds beside these labelled frames, where that may be a mistake."""
-        return []
+    def notes(self, frames: np.ndarray | None = None) -> list[str]:
+        """What a user may not expect of it. `frames` are those that are labelled."""
+        restarts = [clock(offset + time) for _, offset, known in self._timed_parts() for time in known.restarts]
+        blank = without([(0, self.duration)], self.pictured(1))
+        return [f"{self.name}: its own clock starts again at {listing(restarts)}. Times run on."] * bool(restarts) + [
+            f"{self.name}: has no picture from {in_words(blank)}. Times are a player's."
+        ] * bool(blank)
+
+    def decode(self, start: float = 0.0, fps: float | None = None) -> Iterator[video.Shown]:
+        """As `video.decode` does for one file."""
+        for part, offset, known in self._timed_parts():
+            if start < offset + known.end:
+                # A later part's frames are skipped only if the samples fall on its own clock's too.
+                in_step = fps is not None and abs(offset * fps - round(offset * fps)) < 1e-6
+                for each in video.decode(part, start - offset, fps if in_step else None):
+                    yield video.Shown(offset + each.start, offset + each.end, each.frame)
 
     def shown(self, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Picture]]:
         """Every picture between two times, with the times at which it comes and goes."""
-        for each in video.decode(self.path, start - video.TIME_SLACK_S):
+        for each in self.decode(start - TIME_SLACK_S, None):
             if each.start >= end:
                 return
             if each.end > start:
@@ -90,24 +142,59 @@ class VideoFile:
     @cached_property
     def fingerprint(self) -> str:
         """Recognises the content under any name."""
-        size = self.path.stat().st_size
-        chunks = []
-        with self.path.open("rb") as file:
-            for offset in np.linspace(0, max(size - _FINGERPRINT_BYTES, 0), _FINGERPRINT_SAMPLES, dtype=np.int64):
-                file.seek(int(offset))
-                chunks.append(file.read(_FINGERPRINT_BYTES))
-        return "content:" + digest(size, *chunks)
+        prints = [_file_print(part) for part in self.parts]
+        return "content:" + (prints[0] if len(prints) == 1 else digest(prints))
 
     def stamp(self) -> str:
-        """Changes whenever the file does."""
-        return digest(_stamp(self.path))
+        """Changes whenever a file does."""
+        return digest(*map(_stamp, self.parts))
 
     def read(
         self, fps: float, prepare: Callable[[Image.Image], T], wanted: Sequence[int] | None = None
     ) -> Iterator[tuple[int, T]]:
-        """Yield (frame id, prepare(image)) in rising order."""
-        for number, frame in video.sample(self.path, fps, wanted):
+        """Yield (frame id, prepare(image)) in rising order. A damaged frame is left out."""
+        ids, seek_after = (self.frame_ids(fps).tolist(), math.inf) if wanted is None else (wanted, self._seek_after)
+        for number, frame in video.sample(self.decode, fps, ids, seek_after):
             yield number, prepare(video.to_image(frame))
+
+
+def _file_print(path: Path) -> str:
+    size, chunks = path.stat().st_size, []
+    with path.open("rb") as file:
+        for offset in np.linspace(0, max(size - _FINGERPRINT_BYTES, 0), _FINGERPRINT_SAMPLES, dtype=np.int64):
+            file.seek(int(offset))
+            chunks.append(file.read(_FINGERPRINT_BYTES))
+    return digest(size, *chunks)
+
+
+@dataclass(frozen=True)
+class VideoFile(Recording):
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+
+@dataclass(frozen=True)
+class ListedRecording(Recording):
+    """An operation of `operations.csv`, which is its `path`. Its files' names may be a patient's, and stay private."""
+
+    path: Path
+    operation: str
+    files: tuple[Path, ...] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.operation
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        return self.files
 
 
 @dataclass(frozen=True)
@@ -116,8 +203,12 @@ class FrameFolder:
 
     path: Path
     name: str
-    files: dict[int, str] = field(repr=False)
+    files: dict[int, str] = field(repr=False, hash=False)
     strays: tuple[str, ...] = ()
+    listed_in: Path | None = None
+    """The `operations.csv` that gave it its name."""
+    extents: ClassVar[Spans] = ()
+    pixel_aspect: ClassVar[float] = 1.0
     has_clock: ClassVar[bool] = False
     can_seek: ClassVar[bool] = True
     plays_in_browsers: ClassVar[bool] = False
@@ -143,6 +234,10 @@ class FrameFolder:
         strays = tuple(image.name for image in images if image.name not in used)
         return cls(path, path.absolute().name if path.name != ".." else path.resolve().name, files, strays)
 
+    @property
+    def location(self) -> Path:
+        return self.listed_in or self.path
+
     def frame_ids(self, fps: float) -> np.ndarray:
         return np.array(sorted(self.files), dtype=np.int64)
 
@@ -159,10 +254,18 @@ class FrameFolder:
         labelled = [self.files[number] for number in frames.tolist() if number in self.files]
         if broken := [name for name in labelled if not opens(self.path / name)]:
             faults.append(f"{self.path}: cannot open {listing(broken)}. Replace them.")
+        if scale := other_scale(self.frame_ids(fps), frames):
+            faults.append(
+                f"{self.path}: has {len(self.files):,} images for labels that end at frame {frames[-1]}, so they seem "
+                f"to be numbered at {scale * fps:g} a second, and the labels at {fps:g}. Keep every {scale}th image, "
+                "and number those as the labels are."
+            )
+        elif frames[0] == 0 and len(frames) > 1 and np.array_equal(self.frame_ids(fps), frames + 1):
+            faults = [f"{self.path}: its images are numbered from 1, and its labels from 0. Number both from 0."]
         return faults
 
-    def unused(self, frames: np.ndarray) -> list[str]:
-        unlabelled = len(self.files.keys() - set(frames.tolist()))
+    def notes(self, frames: np.ndarray | None = None) -> list[str]:
+        unlabelled = 0 if frames is None else len(self.files.keys() - set(frames.tolist()))
         notes = [f"{self.path}: {unlabelled} images have no label and are not used."] if unlabelled else []
         return notes + [f"{self.path}: not named by a frame id, so not used: {listing(self.strays)}."] * bool(
             self.strays
@@ -197,27 +300,4 @@ class FrameFolder:
         return in_order(load, sorted(self.files) if wanted is None else wanted, _WORKERS)
 
 
-Source = VideoFile | FrameFolder
-
-
-def sources_in(folder: Path) -> list[Source]:
-    """The videos and frame folders at any depth in a folder, or the folder itself if it holds frames."""
-    entries = children(folder)
-    videos = [VideoFile(path) for path in entries if path.suffix.lower() in video.VIDEO_SUFFIXES and not path.is_dir()]
-    folders = [path for path in entries if path.suffix.lower() not in IMAGE_SUFFIXES and path.is_dir()]
-    deeper = [source for path in folders for source in sources_in(path)]
-    if videos:  # Images beside videos are thumbnails.
-        return [*videos, *deeper]
-    frames = FrameFolder.scan(folder)
-    if frames.files and deeper:
-        raise TercetError(f"{folder}: holds both numbered images and {deeper[0].path}. Move one of them elsewhere.")
-    return [frames] if frames.files else deeper
-
-
-def by_name(sources: Sequence[Source]) -> dict[str, Source]:
-    """Index sources by name. Two with one name, in any letter case, would overwrite each other's results."""
-    ordered = sorted(sources, key=lambda source: source.name.casefold())
-    for one, other in itertools.pairwise(ordered):
-        if one.name.casefold() == other.name.casefold():
-            raise TercetError(f"{one.path} and {other.path} are both named '{one.name}'. Rename one of them.")
-    return {source.name: source for source in sources}
+Source = Recording | FrameFolder

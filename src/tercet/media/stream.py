@@ -13,7 +13,7 @@ import av
 
 from tercet.console import say
 from tercet.errors import TercetError
-from tercet.media.video import decode
+from tercet.media.sources import Recording, VideoFile
 
 _TIMEOUT_S = 5.0
 _RETRY_S = 0.25, 5.0
@@ -49,10 +49,12 @@ def is_file(source: str) -> bool:
 class Stream:
     """Reads on its own thread, so that a slow reader finds the newest frame and never a queue."""
 
-    def __init__(self, source: str, *, every_frame: bool = False) -> None:
-        """With `every_frame`, a file waits for its reader. A camera cannot."""
+    def __init__(self, given: str | Recording, *, every_frame: bool = False) -> None:
+        """With `every_frame`, a recording waits for its reader. A camera cannot."""
+        source = given if isinstance(given, str) else str(given.path)
         self.source, self.name = source, printable(source)
         self.is_file = is_file(source)
+        self._recording = VideoFile(Path(given)) if isinstance(given, str) else given
         self._waits, self._taken = every_frame and self.is_file, True
         self._camera = not self.is_file and re.fullmatch(r"(/dev/video)?(\d+)|camera:(.+)", source)
         if not (self.is_file or self._camera or source.split("://")[0].lower() in _SCHEMES):
@@ -106,7 +108,7 @@ class Stream:
 
     def _play(self) -> Iterator[Captured]:
         started = None
-        for shown in (each for each in decode(Path(self.source)) if each.end > each.start):
+        for shown in (each for each in self._recording.decode() if each.end > each.start):
             started = started or time.monotonic()
             if self._stop.wait(max(started + shown.start - time.monotonic(), 0)):
                 return

@@ -10,14 +10,14 @@ from PIL import Image
 
 from tercet.console import progress
 from tercet.files import digest, read_json, write_json
-from tercet.media import outside, video
+from tercet.media import outside
 from tercet.media.identity import OPENING_S, Identity, picture_hash, telling_seconds
 from tercet.media.sources import Source
-from tercet.media.times import Spans
+from tercet.media.times import TIME_SLACK_S, Spans
 from tercet.user_cache import private_folder
 
 SURVEYS = "surveys"
-_VERSION = 1
+_VERSION = 2
 _PROBE_FPS = 6
 _SMALLEST_JUDGED = 64
 """Pixels along the longer side. A smaller picture has none of the detail that the cues measure."""
@@ -45,7 +45,7 @@ def _seconds(source: Source, fps: float) -> tuple[float, np.ndarray, np.ndarray]
     if source.has_clock:
         return 1, source.frame_ids(1), source.frame_ids(1)
     frames = source.frame_ids(fps)
-    seconds, firsts = np.unique((frames / fps + video.TIME_SLACK_S).astype(np.int64), return_index=True)
+    seconds, firsts = np.unique((frames / fps + TIME_SLACK_S).astype(np.int64), return_index=True)
     return fps, seconds, frames[firsts]
 
 
@@ -104,8 +104,8 @@ def outside_among(source: Source, fps: float, frames: np.ndarray, second_look: o
     """Whether each of these frames, judged alone, is from outside the body."""
 
     def judged() -> list[bool]:
-        looks = source.read(fps, partial(glance, second_look=second_look), frames.tolist())
-        return [bool(each.outside > outside.SURE) for _, each in looks]
+        looks = dict(source.read(fps, partial(glance, second_look=second_look), frames.tolist()))
+        return [frame in looks and bool(looks[frame].outside > outside.SURE) for frame in frames.tolist()]
 
     return np.array(_remembered(digest("outside", frames.tobytes(), bool(second_look)), source, fps, judged), bool)
 

@@ -1,10 +1,17 @@
 """Sets of time spans. Each span is in seconds, and includes its start and not its end."""
 
+import bisect
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from tercet.console import clock
+from tercet.errors import listing
+
 Spans = Sequence[tuple[float, float]]
+TIME_SLACK_S = 1e-3
+"""Containers round timestamps to as coarse as a millisecond."""
 
 
 def overlaps(start: float, end: float, spans: Spans) -> bool:
@@ -29,13 +36,29 @@ def spans_of(frames: np.ndarray, fps: float) -> list[tuple[float, float]]:
 
 def without(spans: Spans, removed: Spans) -> list[tuple[float, float]]:
     """The time that is in `spans` and not in `removed`."""
-    left = merged(spans)
-    for first, after in removed:
-        left = merged(piece for start, end in left for piece in ((start, min(end, first)), (max(start, after), end)))
-    return left
+    edges = [-math.inf, *(edge for span in merged(removed) for edge in span), math.inf]
+    firsts, afters = edges[::2], edges[1::2]  # Of the time between the removed spans.
+    return merged(
+        (max(start, firsts[gap]), min(end, afters[gap]))
+        for start, end in spans
+        for gap in range(bisect.bisect_right(afters, start), bisect.bisect_left(firsts, end))
+    )
 
 
 def touched(starts: np.ndarray, ends: np.ndarray, spans: Spans) -> np.ndarray:
     """`overlaps` for many stretches at once."""
     firsts, afters = np.array(merged(spans), float).reshape(-1, 2).T
     return np.searchsorted(firsts, ends, "left") > np.searchsorted(afters, starts, "right")
+
+
+def sample_count(seconds: float, fps: float) -> int:
+    """How many of the times 0, 1/fps, 2/fps... come before `seconds`."""
+    return max(math.ceil((seconds - TIME_SLACK_S) * fps), 0)
+
+
+def in_words(spans: Spans) -> str:
+    return listing(f"{clock(start)} to {clock(math.ceil(end))}" for start, end in spans)
+
+
+def damage_note(name: str, spans: Spans) -> str:
+    return f"{name}: is damaged from {in_words(spans)}. Those frames are left out, and the others keep their times."

@@ -15,8 +15,8 @@ import numpy as np
 
 from tercet.data.dataset import Dataset, Video
 from tercet.errors import TercetError
+from tercet.grids import frame_ids, read_grid, write_numbers
 from tercet.metrics import partial_ap
-from tercet.tables import frame_ids, read_numbers, write_numbers
 from tercet.vocabulary import Vocabulary, class_key
 
 if TYPE_CHECKING:
@@ -117,7 +117,8 @@ class Output:
 
     def read(self, path: Path, frames: np.ndarray) -> Values:
         """The rows of these rising frame ids."""
-        header, grid = read_numbers(path)
+        table = read_grid(path)
+        header, grid = table.header, table.numbers()
         names = [class_key(name) for name in header or []]
         if "frame" not in names or not np.isfinite(grid).all():
             raise TercetError(

@@ -20,7 +20,7 @@ from tercet.errors import TercetError
 from tercet.files import write_text
 from tercet.metrics import detection_ap, mean_present
 from tercet.outputs.base import Classes, Context, Encoded, Loss, Output, Values
-from tercet.tables import csv_text, read_table
+from tercet.tables import Columns, csv_text, read_table
 from tercet.vocabulary import Vocabulary, class_key
 
 if TYPE_CHECKING:
@@ -182,13 +182,13 @@ class Boxes(Output):
     def read(self, path: Path, frames: np.ndarray) -> Values:
         classes: dict[str, int] = {}
         found = defaultdict(list)
-        for number, cells in read_table(path, [name for name in _COLUMNS if name != "time_s"]):
+        for place, cells in read_table(path, Columns([name for name in _COLUMNS if name != "time_s"])):
             try:
                 frame, *numbers = (float(cells[name].replace(",", ".")) for name in ("frame", *_COLUMNS[3:]))
             except ValueError:
                 frame, numbers = 0, [np.nan]
             if not all(-0.5 <= each <= 1.5 for each in numbers):
-                raise TercetError(f"{path}, row {number}: expected a frame id, and a score, x, y, w and h from 0 to 1.")
+                raise TercetError(f"{path}, {place}: expected a frame id, and a score, x, y, w and h from 0 to 1.")
             found[frame].append([classes.setdefault(clean(cells["action"]), len(classes)), *numbers])
         rows = np.zeros((len(frames), min(max(map(len, found.values()), default=0), _MOST_READ), 6))
         for row, frame in enumerate(frames.tolist()):

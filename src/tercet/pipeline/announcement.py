@@ -16,7 +16,7 @@ from tercet.user_cache import cache_root
 def announce(job: Job, numbers: list[int], at_once: int, *, timed: bool) -> None:
     plan = Plan()
     for number in numbers:
-        job.build(number, plan)
+        job.build(number, job.inputs_of(number), plan)
         if job.folds[number - 1].test:
             plan.get(job.predict_stage(number))
     trained = [stage for stage in plan.listed.values() if isinstance(stage, FrameStage)]

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tercet.console import say
 from tercet.data.cache import CachedVideo, Frames, cache_frames
 from tercet.data.dataset import Dataset, Video
+from tercet.errors import TercetError, listing
 from tercet.files import digest
+from tercet.media.times import damage_note, spans_of
 from tercet.models.layout import Layout
 from tercet.vocabulary import Vocabulary
 
@@ -73,13 +76,39 @@ class Inputs:
             for name, output in layout.outputs.items()
         }
 
-    def frames(self, videos: Sequence[Video], size: int) -> Frames:
+    def cached(self, videos: Sequence[Video], size: int) -> list[CachedVideo]:
         rates = {video: dataset.fps for dataset in self.more for video in dataset.videos}
         new = [video for video in videos if (video, size) not in self.decoded]
         for fps in {rates.get(video, self.fps) for video in new}:
-            cached = cache_frames([video for video in new if rates.get(video, self.fps) == fps], fps, size).cached
-            self.decoded.update({(each.video, size): each for each in cached})
-        return Frames([self.decoded[video, size] for video in videos])
+            own = [video for video in new if rates.get(video, self.fps) == fps]
+            for video, each in zip(own, cache_frames(own, fps, size).cached, strict=True):
+                self.decoded[video, size] = self.decoded[each.video, size] = each
+                if len(lost := np.setdiff1d(video.frames, each.video.frames)):
+                    say(f"Warning: {damage_note(video.name, spans_of(lost, fps))}")
+        return [self.decoded[video, size] for video in videos]
+
+    def frames(self, videos: Sequence[Video], size: int) -> Frames:
+        """A picture for each of their labelled frames."""
+        cached = self.cached(videos, size)
+        if changed := [video.name for video, each in zip(videos, cached, strict=True) if each.video is not video]:
+            raise TercetError(f"{listing(changed)}: has frames that no longer decode. Run the command again.")
+        return Frames(cached)
+
+    def undamaged(self, size: int) -> "Inputs":
+        """Without the frames that do not decode, which only decoding them all can tell."""
+        videos = [
+            video
+            for video in (*self.with_unlabelled().pictured, *self.validation)
+            if video.source and video.source.has_clock
+        ]
+        sound = dict(zip(videos, (each.video for each in self.with_unlabelled().cached(videos, size)), strict=True))
+
+        def of(dataset: Dataset) -> Dataset:
+            return replace(dataset, videos=[sound.get(video, video) for video in dataset.videos])
+
+        train, validation = (tuple(sound.get(video, video) for video in each) for each in (self.train, self.validation))
+        unlabelled = self.unlabelled and of(self.unlabelled)
+        return replace(self, train=train, validation=validation, more=tuple(map(of, self.more)), unlabelled=unlabelled)
 
     def names(self) -> dict[str, list]:
         roles = {"train": self.train, "validation": self.validation}

@@ -118,8 +118,7 @@ class Job:
         fold = self.folds[number - 1]
         return sum(len(video.frames) for video in fold.train + fold.validation)
 
-    def build(self, number: int, stages: Stages) -> build.Trained:
-        inputs = self.inputs_of(number)
+    def build(self, number: int, inputs: Inputs, stages: Stages) -> build.Trained:
         return build.build(
             self.recipe.settled(self.frames(number), mixed=any(inputs.sizes[1:])),
             inputs,
@@ -148,7 +147,8 @@ class Job:
         fold, folder = self.folds[number - 1], self.fold_folder(number)
         stages = Stages(self.stage_folder, workers, world)
         if (finished := self._kept(number)) is None:
-            trained = self.build(number, stages)
+            inputs = self.inputs_of(number).undamaged(self.recipe.each_member()[0].image_size)
+            trained = self.build(number, inputs, stages)
             assembly.save(trained, folder / "model")
             finished = FoldRecord(
                 videos=fold.names(),

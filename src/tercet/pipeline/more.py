@@ -97,7 +97,7 @@ class Overlap:
         """The one that a model's card holds, and one of all its labelled frames."""
         assert video.source is not None
         brief = identify(video.source, self._rates.get(video, self.inputs.fps))
-        return brief, self.inputs.frames([video], self.image_size).cached[0].identity()
+        return brief, self.inputs.cached([video], self.image_size)[0].identity()
 
     def _relation_of(self, theirs: Video, ours: Video, probed_every: int) -> str | None:
         if set(theirs.ids) & set(ours.ids):

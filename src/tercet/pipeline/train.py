@@ -8,6 +8,7 @@ from tercet.console import say
 from tercet.data.check import check
 from tercet.data.dataset import Dataset
 from tercet.data.load import require_outside
+from tercet.data.problems import summarised
 from tercet.data.splits import Fold, hold_out, make_folds
 from tercet.errors import TercetError, listing
 from tercet.evaluation.evaluate import Evaluation, over_folds
@@ -127,7 +128,7 @@ def train(
 def _trainable(data: PathLike | Dataset, recipe: Recipe) -> Dataset:
     checked = check(data, fps=recipe.fps)
     checked.require_trainable()
-    for problem in checked.problems if not isinstance(data, Dataset) else []:
+    for problem in summarised(checked.problems) if not isinstance(data, Dataset) else []:
         say(f"Warning: {problem.message}")
     return checked.dataset
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from tercet.console import say
 from tercet.data.dataset import Dataset, Pattern, Video
-from tercet.data.load import find_sources, layout, load_dataset
+from tercet.data.inputs import read_inputs
+from tercet.data.load import layout, load_dataset
 from tercet.errors import TercetError, counted
 from tercet.files import PathLike, digest
 from tercet.media.sources import Source
@@ -63,8 +64,11 @@ def _candidates(inputs: Sequence[PathLike]) -> Iterator[Video]:
     """Every video, with its official id and its patient if it is in a dataset that gives them. None is opened."""
     for path in dict.fromkeys(Path(each).absolute() for each in inputs):
         dataset = load_dataset(path) if path.is_dir() and layout(path) else None
-        for name, source in find_sources([path]).items():
-            video = Video(name, np.zeros(0, np.int64), np.zeros((0, 0), bool), source)
+        archive = read_inputs([path]).warn()
+        for name, source in archive.sources.items():
+            video = Video(
+                name, np.zeros(0, np.int64), np.zeros((0, 0), bool), source, patient=archive.patients.get(name)
+            )
             known = dataset.named(name) if dataset else None
             yield replace(video, official_id=known.official_id, patient=known.patient) if known else video
 

@@ -3,14 +3,14 @@
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-from tercet.data.dataset import Video
-from tercet.data.load import find_sources
+from tercet.data.dataset import Dataset, Video
+from tercet.data.inputs import read_inputs
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike, atomic, children, write_json
 from tercet.folders import delete_written, held
@@ -21,13 +21,15 @@ from tercet.media.video import VIDEO_SUFFIXES
 from tercet.outputs.base import Output, Values
 from tercet.outputs.registry import FURTHER, output_named
 from tercet.predictions.card import Card, Mark
-from tercet.predictions.scores import Scores, read_scores, write_challenge_json, write_csv
+from tercet.predictions.numbering import by_class_number, on_labelled_frames
+from tercet.predictions.score_files import SUFFIXES, read_scores, read_videos, video_of
+from tercet.predictions.scores import Scores, write_challenge_json, write_csv
 from tercet.predictions.seen import marks_of
 from tercet.records import Record, read_record
-from tercet.vocabulary import Vocabulary
+from tercet.tables import is_table
+from tercet.vocabulary import CHOLEC, Vocabulary
 
 MANIFEST = "predictions.json"
-_SUFFIXES = (".csv", ".txt", ".json")
 
 
 class Entry(Record):
@@ -35,7 +37,7 @@ class Entry(Record):
 
     model: str
     source: str
-    """Where the video was when it was read."""
+    """Where the video was when it was read, or the table that listed it."""
     fingerprint: str
     stamp: str
     """Changes with the source's files, so that a rerun knows what is finished."""
@@ -43,14 +45,17 @@ class Entry(Record):
     identity: Mark | None = None
     outside: list[tuple[float, float]] | None = None
     """When the video is outside the body. Version 1 has neither this nor the identity."""
+    damaged: list[tuple[float, float]] = []
+    """When it has frames that do not decode."""
     overlay: str | None = None
     """Set once Tercet has begun to write its overlay. It is then empty, or a hash of what the finished one hides."""
 
-    def at_its_path(self) -> Source | None:
-        """Whatever is now where the video was."""
+    def at_its_path(self, name: str = "") -> Source | None:
+        """Whatever is now where the video was. In a table of operations, that goes by its `name`."""
         path = Path(self.source)
         with suppress(TercetError):
-            return next(iter(find_sources([path]).values()))
+            sources = read_inputs([path]).sources
+            return sources.get(name) if is_table(path) else next(iter(sources.values()), None)
         return None
 
     def is_of(self, source: Source, *, by_name: bool = False) -> bool:
@@ -90,7 +95,7 @@ def _read_manifest(folder: Path) -> Manifest:
 
 
 def _score_files(folder: Path) -> list[Path]:
-    files = [path for path in children(folder) if path.suffix.lower() in _SUFFIXES and path.is_file()]
+    files = [path for path in children(folder) if path.suffix.lower() in SUFFIXES and path.is_file()]
     return [path for path in files if path.name != MANIFEST]
 
 
@@ -114,33 +119,51 @@ class Predictions:
     path: Path
     files: dict[str, Path]
     manifest: Manifest
+    tabled: dict[str, Scores] = field(default_factory=dict)
+    """The videos of any table that holds several, which is read at once."""
 
     @classmethod
     def open(cls, predictions: PathLike) -> "Predictions":
         """Open a predictions folder, one file of it, or a run folder that holds one."""
         path = Path(predictions)
         if path.is_file():
-            return cls(path, {path.stem: path}, _read_manifest(path.parent))
+            return cls._of(path, [path], _read_manifest(path.parent))
         if not path.is_dir():
             raise TercetError(f"{path}: no such file or folder.")
         if (path / "run.json").exists():
             if not (path / "predictions").is_dir():
                 raise TercetError(f"{path}: this run has no test predictions. Train with --split, or use `predict`.")
             path = path / "predictions"
-        files: dict[str, Path] = {}
-        for file in _score_files(path):
-            if files.setdefault(file.stem, file) != file:
-                raise TercetError(f"{path}: both {files[file.stem].name} and {file.name} score one video. Keep one.")
-        if not files:
-            raise TercetError(f"{path}: holds no predictions. Expected a .csv, .txt or .json file for each video.")
-        return cls(path, files, _read_manifest(path))
+        if not (files := _score_files(path)):
+            raise TercetError(f"{path}: holds no predictions. Expected files that end in {listing(SUFFIXES)}.")
+        return cls._of(path, files, _read_manifest(path))
+
+    @classmethod
+    def _of(cls, path: Path, files: list[Path], manifest: Manifest) -> "Predictions":
+        opened = cls(path, {}, manifest)
+        for file in files:
+            tabled = {} if file.stem in manifest.videos else read_videos(file) or {}
+            opened.tabled.update(tabled)
+            for video in tabled or [video_of(file)]:
+                if (other := opened.files.setdefault(video, file)) != file:
+                    raise TercetError(f"{path}: both {other.name} and {file.name} score {video}. Keep one.")
+        return opened
 
     def __getitem__(self, video: str) -> Scores:
-        return read_scores(self.files[video])
+        return self.tabled.get(video) or read_scores(self.files[video])
+
+    def scores(self, video: str, dataset: Dataset | None) -> Scores:
+        """The same, with another tool's rows and numbered columns fitted to a dataset's, or else to CholecT50's."""
+        scores, path = self[video], self.files[video]
+        if video in self.manifest.videos:
+            return scores
+        labelled = dataset.named(video) if dataset else None
+        scores = by_class_number(path, scores, dataset.vocabulary if dataset else CHOLEC)
+        return on_labelled_frames(path, scores, labelled.frames) if labelled else scores
 
     def outputs(self, video: str, frames: np.ndarray, wanted: Sequence[Output] = FURTHER) -> dict[Output, Values]:
         """These frames' values of each further output that the video has a file of. Another tool's files count too."""
-        files = {output: _output_file(self.files[video], output) for output in wanted}
+        files = {output: _output_file(self.files[video].with_name(f"{video}.csv"), output) for output in wanted}
         return {output: output.read(file, frames) for output, file in files.items() if file.is_file()}
 
     def card(self, video: str) -> Card | None:
@@ -197,7 +220,7 @@ class PredictionWriter:
         if entry is None:
             _require_own(self.folder, [path for path in needed if path.exists()])
             return False
-        if entry.source != str(source.path.resolve()) and not entry.is_of(source):
+        if entry.source != str(source.location.resolve()) and not entry.is_of(source):
             raise TercetError(
                 f"{self.folder}: already has a '{source.name}', from {entry.source}. Rename {source.path}."
             )
@@ -212,12 +235,13 @@ class PredictionWriter:
                 path.unlink(missing_ok=True)
         entry = Entry(
             model=self.card.id,
-            source=str(source.path.resolve()),
+            source=str(source.location.resolve()),
             fingerprint=source.fingerprint,
             stamp=source.stamp(),
             fps=self.fps,
             identity=str(scores.identity) if scores.identity else None,
             outside=None if scores.outside is None else list(scores.outside),
+            damaged=list(scores.damaged),
         )
         self._record({source.name: entry})
         file = self._file(source.name, challenge)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tercet.data.dataset import Dataset
-from tercet.data.load import find_sources
+from tercet.data.inputs import find_sources
 from tercet.data.names import by_key, video_key
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike
@@ -42,7 +42,7 @@ class Footage:
             if labelled and labelled.source:
                 self.predictions.require_made_from(video, labelled.source)
                 return labelled.source
-            found = entry.at_its_path() if entry else None
+            found = entry.at_its_path(video) if entry else None
             return found if entry and found and entry.is_of(found, by_name=True) else None
         named = self.given.get(video_key(video))
         if entry is None or (named and entry.is_of(named, by_name=True)):

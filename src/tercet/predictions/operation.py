@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.data.dataset import Dataset
 from tercet.errors import TercetError
-from tercet.media.times import touched
+from tercet.media.times import Spans, merged, spans_of, touched, without
 from tercet.outputs.base import Output, Values
 from tercet.predictions.card import Card
 from tercet.predictions.decisions import Rules
@@ -49,6 +49,12 @@ class Operation:
     def duration(self) -> float:
         return float(self.frames[-1] + 1) / self.fps
 
+    @property
+    def not_to_show(self) -> Spans:
+        """What is hidden, and what was never scored, since nothing has then looked at it."""
+        unscored = without([(0.0, self.duration)], spans_of(self.frames, self.fps))
+        return merged([*self.hidden.spans, *unscored])
+
     @cached_property
     def segments(self) -> list[Segment]:
         return self.rules.segments(self.name, self.frames, self.scores, self.fps)
@@ -71,7 +77,7 @@ def read_operation(
     outputs: Sequence[Output] = (),
 ) -> Operation:
     """Another tool's bare table follows the dataset's classes, or else CholecT50's. Only these `outputs` are read."""
-    operation = operation_of(predictions, name, predictions[name], threshold, dataset)
+    operation = operation_of(predictions, name, predictions.scores(name, dataset), threshold, dataset)
     return replace(operation, outputs=predictions.outputs(name, operation.frames, outputs))
 
 

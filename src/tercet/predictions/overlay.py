@@ -10,8 +10,7 @@ from tercet.errors import TercetError
 from tercet.files import digest
 from tercet.media.captions import Caption
 from tercet.media.copies import write_copy
-from tercet.media.times import merged
-from tercet.media.video import TIME_SLACK_S
+from tercet.media.times import TIME_SLACK_S
 from tercet.outputs.base import Values
 from tercet.outputs.registry import FURTHER
 from tercet.predictions.folder import PredictionWriter
@@ -26,7 +25,7 @@ def write_overlay(writer: PredictionWriter, footage: Footage, name: str) -> None
         raise TercetError(f"{name}: has changed since it was predicted. Run the command again.")
     operation = operation.hiding(footage.hidden(name, operation.fps, operation.duration))
     operation.hidden.announce(name)
-    hidden = merged([*operation.hidden.spans, (0.0, float(operation.frames[0]) / operation.fps)])
+    hidden = operation.not_to_show
     with writer.overlay(name, digest(hidden)) as path:
         if path:
             write_copy(source, path, operation.fps, 0, operation.duration, hidden, _captions(operation))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tercet.console import clock, say
-from tercet.data.dataset import Problem
 from tercet.data.names import video_key
-from tercet.data.spans import Span, read_spans
-from tercet.errors import TercetError, counted, listing, suggestion
+from tercet.data.problems import Problem
+from tercet.data.spans import SPAN_COLUMNS, Span, spans_of_rows
+from tercet.errors import TercetError, counted, listing
 from tercet.files import PathLike
 from tercet.media.times import Spans, merged, overlaps, without
+from tercet.tables import read_table
 
 _SHORTEST_S = 1.0
 
@@ -69,7 +70,7 @@ class Redaction:
                 elif video_key(span.video) in elsewhere:
                     unused.append(span)
                 else:
-                    faults.append(f"{span.where}: no video '{span.video}'. {suggestion(span.video, videos)}")
+                    faults.append(f"{span.where}: no video '{span.video}'. There are: {listing(videos)}.")
             if unused and len(unused) == len(table):
                 faults.append(f"{unused[0].file}: has no row for {listing(videos)}, so it would change nothing.")
             elif unused:
@@ -95,7 +96,7 @@ class Redaction:
 
 def _read(table: PathLike | None) -> list[tuple[Span, dict[str, str]]]:
     problems: list[Problem] = []
-    rows = read_spans(Path(table), problems, strict=True) if table else []
+    rows = spans_of_rows(Path(table), read_table(Path(table), SPAN_COLUMNS, strict=True), problems) if table else []
     if problems:
         raise TercetError("\n".join(problem.message for problem in problems))
     if table and not rows:

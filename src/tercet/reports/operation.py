@@ -12,7 +12,7 @@ from tercet.data.dataset import Dataset, Video
 from tercet.files import write_text
 from tercet.media.copies import write_playable
 from tercet.media.sources import Source
-from tercet.media.times import Spans, merged, touched
+from tercet.media.times import Spans, touched
 from tercet.outputs.base import Values
 from tercet.outputs.registry import output_named
 from tercet.predictions.footage import Footage
@@ -164,10 +164,7 @@ def _video(operation: Operation, source: Source, folder: Path, links_from: Path 
     """The video's address from the page: a copy of its predicted part, or the source if a link is asked for."""
     if links_from and not operation.hidden.spans and source.plays_in_browsers:
         return Path(os.path.relpath(source.path.resolve(), links_from.resolve())).as_posix()
-    unscored = 0.0, float(operation.frames[0]) / operation.fps
-    return write_playable(
-        source, folder, operation.fps, operation.duration, merged([*operation.hidden.spans, unscored])
-    )
+    return write_playable(source, folder, operation.fps, operation.duration, operation.not_to_show)
 
 
 def _key_frames(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tercet.console import say
 from tercet.data.dataset import Dataset
 from tercet.data.load import layout, load_dataset, require_outside
-from tercet.data.spans import precise_clock
+from tercet.data.notation import precise_clock
 from tercet.errors import TercetError, listing
 from tercet.files import PathLike, read_versioned, write_text
 from tercet.folders import whole_folder

@@ -1,0 +1,126 @@
+"""Tables of numbers with a row for each frame: scores, flags and phases."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tercet.errors import TercetError, listing
+from tercet.files import atomic, read_text
+from tercet.tables import HEADER_WITHIN_ROWS, SEPARATORS, column_name, csv_text, from_text
+
+FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "frame_number", "frame_no", "frameid")
+VIDEO_COLUMNS = ("video", "video_id", "video_name", "vid")
+_NUMBER = re.compile(r"[-+]?(\d*+[.,]?\d*+(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_NUMBER_FIRST = re.compile(r'[\s"]*+[-+]?\d[\d.]*+(e[-+]?\d+)?(\s+[-+.\d]|[\s"]*+([;\t|,]|$)|\s*\t)', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    header: list[str] | None
+    lines: list[str]
+    separator: str | None
+
+    def column(self, names: Sequence[str]) -> int | None:
+        """The place of the column with the first of these names that there is."""
+        own = [column_name(heading) for heading in self.header or []]
+        return next((own.index(name) for name in names if name in own), None)
+
+    def numbers(self, columns: Sequence[int] | None = None) -> np.ndarray:
+        """[rows, columns]."""
+        lines = self.lines if self.separator == "," else [line.replace(",", ".") for line in self.lines]
+        return self._read(lines, float, columns)
+
+    def has_numbers(self, column: int) -> bool:
+        """Going by the first row."""
+        first = _cells(self.lines[0], self.separator)[column:]
+        return not first or bool(_NUMBER.fullmatch(first[0].strip()))
+
+    def texts(self, column: int) -> np.ndarray:
+        return np.strings.strip(self._read(self.lines, object, [column])[:, 0].astype(np.dtypes.StringDType()))
+
+    def _read(self, lines: list[str], kind: type, columns: Sequence[int] | None) -> np.ndarray:
+        try:
+            grid: np.ndarray = np.loadtxt(lines, kind, None, self.separator, usecols=columns, ndmin=2, quotechar='"')
+        except ValueError as error:
+            cause = str(error).split("; use")[0].rstrip(".")
+            raise TercetError(
+                f"{self.path}: expected rows of numbers, all of one length. Below any header: {cause}."
+            ) from None
+        if len(grid) < len(lines):
+            raise TercetError(f"{self.path}: opens a quote that takes in the rows below. Close or remove it.")
+        # Where only some columns are read, a row with a cell too many would shift them unnoticed.
+        widths = {grid.shape[1]} if columns is None else {len(_cells(line, self.separator)) for line in lines}
+        if self.header and (other := widths - {len(self.header)}):
+            raise TercetError(f"{self.path}: the header names {len(self.header)} columns, but a row has {min(other)}.")
+        return grid
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if '"' not in line:
+        return line.split(separator)
+    try:
+        return next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))
+    except csv.Error:
+        return [line]
+
+
+def _separator(line: str) -> str | None:
+    return next((each for each in SEPARATORS if each in re.sub(r'"[^"]*"', "", line)), None)
+
+
+def _headings(line: str, separator: str | None) -> list[str]:
+    return [from_text(cell.strip()) for cell in _cells(line.rstrip(f" {separator or ''}"), separator)]
+
+
+def read_grid(path: Path) -> Grid:
+    return grid_of(path, read_text(path))
+
+
+def grid_of(path: Path, text: str) -> Grid:
+    """Its header is a line that names a frame or video column, or else one above the numbers with as many cells."""
+    lines = [line for line in text.split("\n") if line.strip(' \t;,|"')]
+    for first, line in enumerate(lines[: HEADER_WITHIN_ROWS + 1]):
+        separator = _separator(line)
+        own, above = (_headings(each, separator) for each in (line, lines[first - 1] if first else ""))
+        if len(above) > 1 and {*FRAME_COLUMNS, *VIDEO_COLUMNS} & set(map(column_name, above)):
+            if any(cell and _NUMBER.fullmatch(cell) for cell in own):
+                return _grid(path, above, lines[first:], separator)
+        elif len(own) > 2 and own == list(map(str, range(len(own)))) and lines[first + 1 :]:  # Numbered, with no ids.
+            return _grid(path, own, lines[first + 1 :], separator)
+        elif _NUMBER_FIRST.match(line):
+            is_header = len(above) == len(own) > 1 and all(above[1:])
+            return _grid(path, above if is_header else None, lines[first:], separator)
+    raise TercetError(f"{path}: expected lines that hold a frame id and then one number per class; found none.")
+
+
+def _grid(path: Path, header: list[str] | None, lines: list[str], separator: str | None) -> Grid:
+    body = [line.rstrip(f" {separator or ''}") for line in lines]
+    if separator:  # NumPy takes a quote for one only at the very edge of a cell.
+        body = ['"'.join(piece.strip(" ") for piece in line.split('"')) if '"' in line else line for line in body]
+    return Grid(path, header, body, separator)
+
+
+def write_numbers(path: Path, frames: np.ndarray, times: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
+    """A row for each frame, with its id, its time and a value for each name."""
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.write(csv_text([["frame", "time_s", *names]]))
+        line = "%d,%.10g" + ",%.7g" * len(names) + "\n"
+        for frame, time, row in zip(frames, times, values, strict=True):
+            file.write(line % (frame, time, *row.tolist()))
+
+
+def frame_ids(path: Path, values: np.ndarray) -> np.ndarray:
+    """A column of frame ids as integers, refusing fractions, negatives and repeats."""
+    wrong = values[~((values >= 0) & (values < 2**40) & (values == np.floor(values)))]
+    if len(wrong):
+        raise TercetError(f"{path}: expected frame ids that are whole numbers from 0; found {listing(wrong, 3)}.")
+    ids = values.astype(np.int64)
+    unique, counts = np.unique(ids, return_counts=True)
+    if len(unique) < len(ids):
+        raise TercetError(f"{path}: frame {listing(unique[counts > 1], 3)} appears twice. Keep one row per frame.")
+    return ids
