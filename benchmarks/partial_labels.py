@@ -14,16 +14,16 @@ from tercet.evaluation.layout import figure, markdown
 
 ROWS = {  # The seeds, whether the further dataset is used, and the changes to `quick`.
     "triplets": ((10, 11, 12), False, {"outputs": None}),
-    "own-boxes": ((10, 11, 12), False, {}),
+    "own-boxes": ((10,), False, {}),
     "tool-boxes": ((10, 11, 12), True, {}),
     "224-px": ((10,), True, {"image_size": 224}),
 }
-HEADINGS = "Triplet AP", "Instrument AP", "Localisation AP", "Triplet detection AP", "Phase accuracy"
+HEADINGS = "Triplet AP", "Instrument AP", "Localisation AP", "Triplet detection AP"
 
 
 def figures(evaluation):
-    boxes, phases = (evaluation.outputs.get(key, {}) for key in ("detection", "phase"))
-    found = evaluation.mean_ap["ivt"], evaluation.mean_ap["i"], boxes.get("i"), boxes.get("ivt"), phases.get("accuracy")
+    boxes = evaluation.outputs.get("detection", {})
+    found = evaluation.mean_ap["ivt"], evaluation.mean_ap["i"], boxes.get("i"), boxes.get("ivt")
     return np.array(found, float)
 
 
@@ -36,6 +36,7 @@ def main():
     table = [["Mean over the clips (%)", *HEADINGS]]
     for name in sys.argv[4:] or ROWS:
         seeds, mixed, changes = ROWS[name]
+        changes = changes | {"calibrate": False}
         options = {"more": [tools] * mixed, "recipe": "quick", "split": "leave-one-out"}
         runs = [tercet.train(clips, out / f"{name}-{seed}", set=changes | {"seed": seed}, **options) for seed in seeds]
         table.append([name, *cells([np.mean(list(map(figures, run.evaluations.values())), axis=0) for run in runs])])

@@ -88,7 +88,7 @@ def samples(folder):
             "Frame\tGrasper\tBipolar\tHook\tScissors\tClipper\tIrrigator\n0\t1\t0\t0\t0\t0\t0\n",
             {},
         ),
-        "annotations.xml": (f"<annotations>{size}{track}</annotations>", {}),
+        "annotations/a.xml": (f"<annotations>{size}{track}</annotations>", {}),
         "Annotations/v_1.xml": (voc_xml([("hook", 0.1, 0.1, 0.5, 0.5)]), {"JPEGImages/v_1.jpg": ""}),
         "pred/a.txt": (rows, table),
         "pred/a.csv": (

@@ -15,7 +15,7 @@ from tercet.tables import HEADER_WITHIN_ROWS, SEPARATORS, column_name, csv_text,
 FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "frame_number", "frame_no", "frameid")
 VIDEO_COLUMNS = ("video", "video_id", "video_name", "vid")
 _NUMBER = re.compile(r"[-+]?(\d*+[.,]?\d*+(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_NUMBER_FIRST = re.compile(r'[\s"]*+[-+]?\d[\d.]*+(e[-+]?\d+)?(\s+[-+.\d]|[\s"]*+([;\t|,]|$)|\s*\t)', re.IGNORECASE)
+_NUMBER_FIRST = re.compile(r'[\s"]*+[-+]?\d[\d.]*+(e[-+]?\d+)?(\s+[-+.\d]|[ "]*+([;\t|,]|$))', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Grid:
         return self._read(lines, float, columns)
 
     def has_numbers(self, column: int) -> bool:
-        """Going by the first row."""
-        first = _cells(self.lines[0], self.separator)[column:]
-        return not first or bool(_NUMBER.fullmatch(first[0].strip()))
+        """Going by its first rows."""
+        cells = ("".join(_cells(line, self.separator)[column : column + 1]).strip() for line in self.lines[:5])
+        return any(cell and _NUMBER.fullmatch(cell) for cell in cells)
 
     def texts(self, column: int) -> np.ndarray:
         return np.strings.strip(self._read(self.lines, object, [column])[:, 0].astype(np.dtypes.StringDType()))

@@ -26,8 +26,8 @@ def null_name(part: str) -> str:
 
 
 def class_key(name: str) -> str:
-    """The same for names that differ only in letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_\u2010-\u2015-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """The same for names that differ only in letter case, spaces, hyphens, underscores and a final full stop."""
+    return re.sub(r"[\s_\u2010-\u2015-]+|\.(?=/|$)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class Spelling:

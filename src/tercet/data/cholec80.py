@@ -26,6 +26,7 @@ _OWN_NAMES = (
 )
 _PHASES = {class_key(str(name)): n for names in (_OWN_NAMES, CHOLEC_PHASES, range(7)) for n, name in enumerate(names)}
 _ROW = re.compile(r'^[ \t"]*(\d{1,9})(?:\.0*)?\b[\s",;|]*?([^\s",;|][^"\r\n,;|\t]*|$)', re.MULTILINE)
+_WITHOUT_FRAME = re.compile(rf"^.*({'|'.join(_OWN_NAMES)})", re.MULTILINE | re.IGNORECASE)
 
 
 def annotation_files(root: Path, kind: str) -> dict[str, Path]:
@@ -36,7 +37,9 @@ def annotation_files(root: Path, kind: str) -> dict[str, Path]:
 
 def _phases(path: Path) -> dict[int, int]:
     """By second."""
-    rows = _ROW.findall(read_text(path))
+    rows = _ROW.findall(text := read_text(path))
+    if stray := _WITHOUT_FRAME.search(_ROW.sub("", text)):
+        raise TercetError(f"{path}: expected a frame's number before each phase; found '{stray[0].strip()[-60:]}'.")
     known = {name: _PHASES.get(class_key(name)) for name in {name for _, name in rows}}
     if not rows or (wrong := sorted(name for name, phase in known.items() if phase is None)):
         found = listing(map(repr, wrong)) if rows else "no rows"
@@ -47,13 +50,11 @@ def _phases(path: Path) -> dict[int, int]:
 def _flags(path: Path) -> dict[int, np.ndarray]:
     """By second."""
     table = read_grid(path)
-    names, grid = [class_key(name) for name in table.header or []], table.numbers()
+    names = [class_key(name) for name in table.header or []]
     if absent := [name for name in ("frame", *_INSTRUMENTS.names) if name not in names]:
         raise TercetError(f"{path}: expected a header with Frame and the instruments; it lacks {listing(absent)}.")
-    frames, flags = (
-        frame_ids(path, grid[:, names.index("frame")]),
-        grid[:, [names.index(n) for n in _INSTRUMENTS.names]],
-    )
+    grid = table.numbers([names.index(name) for name in ("frame", *_INSTRUMENTS.names)])
+    frames, flags = frame_ids(path, grid[:, 0]), grid[:, 1:]
     if (frames % _SOURCE_FPS).any() or not np.isin(flags, (0, 1)).all():
         raise TercetError(f"{path}: expected flags of 0 or 1, for the frames 0, 25, 50 and so on.")
     return dict(zip((frames // _SOURCE_FPS).tolist(), flags == 1, strict=True))

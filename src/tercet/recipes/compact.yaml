@@ -1,3 +1,3 @@
-description: A ResNet-18 at 160 px that learns from a model given as --teacher, to predict many times faster.
+description: A ResNet-18 at 128 px that learns from a model given as --teacher, to predict many times faster.
 extends: quick
-image_size: 160
+image_size: 128
