@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import TINY, write_boxed_dataset, write_frames_dataset, write_video, write_voc
+from playwright.sync_api import sync_playwright
 
 import tercet
 
@@ -92,3 +94,12 @@ def ward(tmp_path):
     for name, level in (("a", 50), ("b", 150)):
         write_video(tmp_path / "videos" / f"{name}.mp4", np.arange(40) / 5, [level] * 40, rate=5)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

@@ -65,13 +65,15 @@ def write_frames_dataset(root, videos=6, length=24, seed=0):
     return root
 
 
-def write_video(path, times, levels=None, *, pixels="yuv420p", codec="libx264", size=(64, 48), options=None, rate=25):
+def write_video(
+    path, times, levels=None, *, pixels="yuv420p", codec="libx264", size=(64, 48), options=None, rate=25, base=30_000
+):
     """A video whose frame n is at times[n] and is a flat grey of levels[n], or the array given there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as file:
         stream = file.add_stream(codec, rate=rate, options=options or {"crf": "8", "preset": "ultrafast"})
         stream.width, stream.height, stream.pix_fmt = *size, pixels
-        stream.time_base = stream.codec_context.time_base = base = Fraction(1, 30_000)
+        stream.time_base = stream.codec_context.time_base = base = Fraction(1, base)
         for number, time in enumerate(times):
             level = 128 if levels is None else levels[number]
             frame = av.VideoFrame.from_ndarray(np.full((size[1], size[0], 3), level, np.uint8), format="rgb24")

@@ -4,6 +4,7 @@ from .data.check import draft_operations as draft_operations
 from .data.download import download as download
 from .data.load import load_dataset as load_dataset
 from .data.synthetic import make_synthetic as make_synthetic
+from .editor.server import review as review
 from .errors import TercetError as TercetError
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
@@ -21,6 +22,7 @@ from .pipeline.catalogue import recipes as recipes
 from .pipeline.train import train as train
 from .predictions.find import find as find
 from .reports.site import report as report
+from .tallies.stats import stats as stats
 from .training.sampler import Sampler as Sampler
 from .workflows.demo import demo as demo
 from .workflows.sweep import sweep as sweep

@@ -30,6 +30,10 @@ def class_key(name: str) -> str:
     return re.sub(r"[\s_\u2010-\u2015-]+|\.(?=/|$)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_absent(part: str, name: str) -> bool:
+    return class_key(name) in (class_key(null_name(part)), "null", "none")
+
+
 class Spelling:
     """Gives each name one spelling: that of the first triplet that it came in."""
 
@@ -113,12 +117,8 @@ class Vocabulary:
     @cached_property
     def is_null(self) -> np.ndarray:
         """Which triplets stand for an instrument that is in view and does nothing."""
-        nulls = [{class_key(null_name(part)), "null", "none"} for part in PARTS[1:]]
-        if self.parts[-2:] != PARTS[1:]:
-            return np.zeros(len(self), bool)
-        return np.array(
-            [all(class_key(name) in own for name, own in zip(each[-2:], nulls, strict=True)) for each in self.triplets]
-        )
+        has_both = self.parts[-2:] == PARTS[1:]
+        return np.array([has_both and all(map(is_absent, PARTS[1:], each[-2:])) for each in self.triplets], bool)
 
     def to_json(self) -> dict[str, object]:
         return {"parts": list(self.parts), "triplets": [list(triplet) for triplet in self.triplets]}

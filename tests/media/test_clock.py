@@ -274,3 +274,10 @@ def test_a_copy_has_the_shape_that_a_player_shows(tmp_path):
 def test_sixteen_bit_pictures_keep_their_levels(tmp_path):
     Image.fromarray(np.array([[0, 100 * 257, 65_535]], np.uint16)).save(tmp_path / "0.png")
     assert np.asarray(read_image(tmp_path / "0.png"))[0, :, 1].tolist() == [0, 100, 255]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".avi", "libx264"), (".avi", "mpeg4"), (".ts", "mpeg2video")])
+def test_a_file_with_no_index_gives_the_same_frames_from_any_start(tmp_path, suffix, codec):
+    draw(path := tmp_path / f"v{suffix}", 12, 25, codec, b_frames=2)
+    for start in (0.5, 3.9, 4, 6.1, 11):
+        assert numbers(path, 10, [round(10 * start), 119]) == {round(10 * start): int(25 * start), 119: 297}

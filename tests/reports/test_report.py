@@ -1,53 +1,15 @@
-import os
-import shutil
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 from helpers import TINY, write_frames_dataset, write_labels, write_operation, write_predictions, write_video
+from pages import opened, scores, seeks_to
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import tercet
 from tercet import TercetError
 from tercet.media.sources import VideoFile
 from tercet.media.video import decode
 from tercet.vocabulary import Vocabulary
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@contextmanager
-def opened(browser, path):
-    """The page, which must log no error and ask for nothing but local files."""
-    page, faults = browser.new_page(), []
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
-    page.goto(path.as_uri())
-    yield page
-    page.close()
-    assert faults == []
-
-
-def scores(length=30):
-    table = np.full((length, 5), 0.02)
-    table[3:9, 0], table[12:20, 2], table[24:28, 3] = 0.8, 0.9, 0.7
-    return range(length), table
-
-
-def seeks_to(page, seconds):
-    page.wait_for_function(
-        f"v => v.currentTime == {seconds} && !v.seeking && v.readyState >= 2", arg=page.wait_for_selector("video")
-    )
 
 
 def test_a_click_on_a_segment_seeks_a_real_video(tmp_path, real, browser):
@@ -57,9 +19,9 @@ def test_a_click_on_a_segment_seeks_a_real_video(tmp_path, real, browser):
     )
     assert "data/videos" not in page_file.read_text()
     with opened(browser, page_file) as page:
-        page.get_by_role("button", name="hook/cut/duct, 0:00:12").click()
+        page.get_by_role("button", name="The hook cuts the duct, 0:12").click()
         seeks_to(page, 12)
-        expect(page.locator("#top li").first).to_have_text("hook/cut/duct90%")
+        expect(page.locator("#top li").first).to_have_text("The hook cuts the duct90%")
         expect(page.get_by_text("Research software, not a medical device")).to_be_visible()
 
 
@@ -68,11 +30,11 @@ def test_keyboard_filter_zoom_and_true_labels_on_a_playable_copy(tmp_path, brows
     write_labels(tmp_path / "data", "v", range(30), np.outer(np.arange(30) >= 22, np.eye(5)[1]))
     predictions = write_predictions(tmp_path / "p", {"v": scores()}, sources={"v": video})
     with opened(browser, tercet.report(predictions, tmp_path / "r", labels=tmp_path / "data")) as page:
-        page.get_by_role("button", name="hook/cut/duct, 0:00:12").focus()
+        page.get_by_role("button", name="The hook cuts the duct, 0:12").focus()
         page.keyboard.press("ArrowRight")
         page.keyboard.press("Enter")
         seeks_to(page, 24)
-        expect(page.locator("#truth")).to_have_text("grasper/grasp/duct")
+        expect(page.locator("#truth")).to_contain_text("The grasper grasps the duct")
         width = page.locator("#track").bounding_box()["width"]
         page.keyboard.press("+")
         assert page.locator("#track").bounding_box()["width"] == pytest.approx(2 * width, abs=2)
@@ -129,7 +91,7 @@ def test_a_report_replaces_only_a_report(tmp_path):
 def test_a_runs_report(tmp_path, frames_data, browser):
     tercet.train(frames_data, tmp_path / "run", recipe="sd-fct", split="6-fold", fold=1, set=TINY)
     with opened(browser, tercet.report(tmp_path / "run", tmp_path / "r")) as page:
-        for heading in ("Learning curves", "against its frequency", "Teacher search", "false alarms", "Worst misses"):
+        for heading in ("The score is", "Learning curves", "against its frequency", "Teacher search", "Worst misses"):
             expect(page.get_by_role("heading", name=heading)).to_be_visible()
         mistake = page.locator("a.still").last
         seconds = float(mistake.get_attribute("href").split("=")[1])
@@ -142,10 +104,10 @@ def test_the_page_marks_what_is_hidden_and_shows_no_action_there(tmp_path, brows
     predictions = write_predictions(tmp_path / "p", {"v": scores()}, sources={"v": video})
     with opened(browser, tercet.report(predictions, tmp_path / "r")) as page:
         expect(page.locator(".left-out")).to_have_count(1)
-        page.get_by_role("button", name="0:00:12 to 0:00:18: outside the body").click()
+        page.get_by_role("button", name="0:12 to 0:18: outside the body").click()
         seeks_to(page, 12)
         expect(page.locator("#top li")).to_have_count(0)
-        expect(page.locator("#top-note")).to_contain_text("outside the body")
+        expect(page.locator("#going")).to_contain_text("outside the body")
 
 
 def test_a_runs_report_scores_todays_labels_and_names_both_means(tmp_path):
@@ -155,4 +117,59 @@ def test_a_runs_report_scores_todays_labels_and_names_both_means(tmp_path):
     assert "Mean ± deviation over folds" in text and "All test videos together" in text and "have changed" not in text
     write_labels(data, "case0", tercet.load_dataset(data)["case0"].frames, np.ones((8, 5)))
     text = tercet.report(run.folder, tmp_path / "r").read_text()
-    assert "labels have changed" in text and '<td class="number">100.0</td>' * 6 in text
+    assert "labels have changed" in text and text.count(">100.0</td>") >= 6
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_timeline_keeps_its_place_its_names_and_the_focus(tmp_path, browser, width):
+    table = np.full((900, 5), 0.02)
+    table[10:600, 0], table[700:703, 2], table[706:709, 2], table[890:, 1] = 0.9, 0.9, 0.9, 0.9
+    video = write_video(tmp_path / "v.mp4", range(900), rate=1)
+    predictions = write_predictions(tmp_path / "p", {"v": (range(900), table)}, sources={"v": video})
+    with opened(browser, tercet.report(predictions, tmp_path / "r"), width) as page:
+        expect(page.locator("#account")).to_contain_text("The grasper retracts the liver for 9 min 50 s.")
+        expect(page.locator(".segment")).to_have_count(4)
+        (first := page.get_by_role("button", name="cuts the duct, 11:40")).focus()
+        for _ in range(4):
+            page.keyboard.press("+")
+        expect(first).to_be_focused()
+        expect(page.locator("video")).to_be_in_viewport(ratio=0.9)
+        page.evaluate("scroller.scrollLeft = 300 * pixelsPerSecond()")
+        expect(page.locator(".segment").first).to_have_text("retract liver")
+        expect(page.locator(".row .segment[tabindex='0']")).to_have_count(2)
+        page.evaluate("moveTo(5)")
+        page.set_viewport_size({"width": width + 100, "height": 720})
+        page.wait_for_function("() => viewWidth == scroller.clientWidth")
+        assert page.evaluate("scroller.scrollLeft / pixelsPerSecond()") == pytest.approx(300, abs=1)
+        page.get_by_label("Filter the actions").fill("grasp")
+        expect(page.locator("#matches")).to_have_text("Found 1 time")
+        expect(page.locator(".lane")).to_have_count(1)
+        assert page.evaluate("video.textTracks[0].cues[0].text") == "The grasper retracts the liver"
+
+
+def test_the_first_page_searches_sorts_and_asks_about_order(tmp_path, browser):
+    frames, table = scores()
+    tables = {"a": (frames, table), "b": (frames, table[::-1]), "c": (frames, table * (np.arange(5) == 0))}
+    sources = {name: write_video(tmp_path / f"{name}.mp4", range(30), rate=1) for name in tables}
+    with opened(
+        browser, tercet.report(write_predictions(tmp_path / "p", tables, sources=sources), tmp_path / "r")
+    ) as page:
+        page.get_by_label("What should come first").fill("retract")
+        page.get_by_label("What should come second").fill("cut duct")
+        expect(page.locator("#answer")).to_have_text("Yes in 1, no in 1, of 3 operations.")
+        page.get_by_label("Search all operations").fill("cut liver")
+        page.get_by_role("button", name="First at", exact=True).click()
+        expect(page.locator("#operations tbody th")).to_have_text(["b", "a"])
+        page.get_by_role("link", name="0:24").click()
+        seeks_to(page, 24)
+        page.go_back()
+        expect(page.locator("#operations tbody th")).to_have_count(2 if page.locator("#filter").input_value() else 3)
+    assert tercet.report(tmp_path / "p", tmp_path / "alone", first_page=True).exists()
+    assert not (tmp_path / "alone/operations").exists()
+
+
+def test_an_unfinished_run_says_so(tmp_path, frames_data):
+    tercet.train(frames_data, tmp_path / "run", split="3-fold", fold=2, set=TINY)
+    assert (
+        "1 of its 3 models are trained" in tercet.report(tmp_path / "run", tmp_path / "r", first_page=True).read_text()
+    )

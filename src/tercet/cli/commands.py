@@ -43,6 +43,10 @@ Show = Annotated[
 ]
 HideOutside = Annotated[bool, Option(help="Hide footage that looks as if it is from outside the body.")]
 Threshold = Annotated[float | None, Option(help="One threshold for all classes, in place of the model's own.")]
+By = Annotated[str | None, Option(metavar="COLUMN", help="Compare the groups in a column of operations.csv.")]
+Operations = Annotated[Path | None, Option(help="That table, if it is not the one that was predicted or labelled.")]
+Errors = Annotated[Path | None, Option(help="A run, or the JSON from `evaluate`, that measured the model's error.")]
+Sources = Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")]
 JobCount = Annotated[int | None, Option(help="How many tasks run side by side. By default, one for each GPU.")]
 Devices = Annotated[int, Option(help="How many devices train each frame model together.")]
 Slurm = Annotated[bool, Option("--slurm", help="Run each task as a Slurm job.")]
@@ -227,7 +231,7 @@ def compare(
 def report(
     predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help="A predictions folder or file, or a run.")],
     out: Out,
-    source: Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")] = None,
+    source: Sources = None,
     labels: Annotated[Path | None, Option(help="A dataset, to show its true labels.")] = None,
     model: Annotated[Path | None, Option(help="A model, to show key frames with activation maps.")] = None,
     exclude: Exclude = None,
@@ -237,6 +241,12 @@ def report(
     copy: Annotated[
         bool, Option("--copy/--link", help="Copy the pictures in, or link to the videos, with their paths and sound.")
     ] = True,
+    first_page: Annotated[
+        bool, Option("--first-page", help="Write only the archive's figures, and read no video.")
+    ] = False,
+    by: By = None,
+    operations: Operations = None,
+    errors: Errors = None,
     device: Device = "auto",
     precision: Precision = "auto",
     temporal: Temporal = None,
@@ -254,6 +264,10 @@ def report(
             hide_outside=hide_outside,
             threshold=threshold,
             copy=copy,
+            first_page=first_page,
+            by=by,
+            operations=operations,
+            errors=errors,
         )
     )
 
@@ -265,7 +279,7 @@ def find(
     ],
     predictions: Predictions,
     clips: Annotated[Path | None, Option(help="Also cut each segment out, into this folder.")] = None,
-    source: Annotated[Path | None, Option(help="The videos, if they are not where they were predicted.")] = None,
+    source: Sources = None,
     exclude: Exclude = None,
     shown: Show = None,
     hide_outside: HideOutside = True,
@@ -289,6 +303,57 @@ def find(
         _print_json([vars(segment) for segment in found])
     else:
         sys.stdout.write(segments_csv(found))
+
+
+@app.command()
+def stats(
+    archive: Annotated[Path, Argument(metavar="PREDICTIONS|DATA", help="Predictions, a run, or a dataset.")],
+    by: By = None,
+    order: Annotated[
+        tuple[str, str] | None, Option(metavar="PATTERN PATTERN", help="Ask whether the first began before the second.")
+    ] = None,
+    report: Annotated[Path | None, Option(help="A report of the same operations, for --order's links.")] = None,
+    operations: Operations = None,
+    errors: Errors = None,
+    exclude: Exclude = None,
+    shown: Show = None,
+    hide_outside: HideOutside = True,
+    threshold: Threshold = None,
+    as_json: Json = False,
+) -> None:
+    """Print, as CSV, how long and how often each action, instrument and phase goes on in each operation."""
+    from tercet.console import say
+
+    hiding: dict[str, Any] = {"exclude": exclude, "show": shown, "hide_outside": hide_outside, "threshold": threshold}
+    result = tercet.stats(archive, by=by, order=order, report=report, operations=operations, errors=errors, **hiding)
+    if as_json:
+        _print_json(result.to_json())
+    else:
+        sys.stdout.write(result.to_csv())
+        for note in result.notes:
+            say(note)
+
+
+@app.command()
+def review(
+    predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help="Predictions to correct, or bare videos.")],
+    out: Annotated[Path, Option(metavar="DATA", help="The dataset to write, or to go on with.")],
+    source: Sources = None,
+    port: Annotated[int, Option(help="By default, any free one.")] = 0,
+) -> None:
+    """Correct predictions in the browser, into a dataset that `train` takes."""
+    import signal
+    import time
+    from contextlib import suppress
+
+    from tercet.console import say
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tercet.review(predictions, out, source=source, port=port) as running, suppress(KeyboardInterrupt):
+        print(running.url, flush=True)
+        say(f"Open that address in a browser on this machine. Each edit is saved in {out} at once. Ctrl+C ends it.")
+        while True:
+            time.sleep(3600)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tercet.data.names import is_unknown
@@ -35,6 +35,8 @@ class Action:
     phase: str = ""
     whole: int = 0
     """If its parts were written as one name: how many that had."""
+    about: Mapping[str, str] = field(default_factory=dict)
+    """The other cells of its row."""
 
     @property
     def has_phase(self) -> bool:

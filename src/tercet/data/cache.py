@@ -25,6 +25,8 @@ from tercet.user_cache import cache_root, private_folder
 _VERSION = 1
 _DECODING = 3
 """Goes up when the same file gives other pixels than it did, so that they are decoded again."""
+PREVIEWS = "tercet-previews"
+"""Where a review encodes pieces of video, each of which it deletes at once."""
 _PIXELS = "frames.u8"
 _ENTRY = "entry.json"
 
@@ -141,5 +143,6 @@ def cache(*, clear: bool = False) -> list[CacheEntry]:
         hashed = "[0-9a-f]" * len(digest())
         for path in [*cache_root().glob(f"frames/{hashed}"), *cache_root().glob(f"{SURVEYS}/{hashed}.json")]:
             remove(path)
-        remove(cache_root() / "tercet-compiled")
+        for name in ("tercet-compiled", PREVIEWS):
+            remove(cache_root() / name)
     return entries

@@ -55,6 +55,10 @@ class Video:
     partial: dict[Pattern, np.ndarray] = field(default_factory=dict)
     """[N] bool for each action that is only partly named. One with no name at all marks frames as not labelled."""
     boxes: BoxLabels | None = None
+    about: dict[str, str] = field(default_factory=dict)
+    """The user's own columns, such as `surgeon`."""
+    drafted: bool = False
+    """Whether any of its labels began as a model's."""
 
     @property
     def fully_labelled(self) -> np.ndarray:

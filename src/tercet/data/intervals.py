@@ -22,7 +22,9 @@ from tercet.tables import Columns, NoHeader, Row, Sheet, column_name, read_sheet
 from tercet.vocabulary import PARTS
 
 _OTHER_NAMES = {**SPAN_COLUMNS.other_names, **PART_HEADINGS, "patient": PATIENT_HEADINGS}
-_NOT_OF_A_PATIENT = re.compile(r"surgeon|annotat|rater|label|review|note|comment|remark|confidence|fps|site|hospital$")
+_NOT_OF_A_PATIENT = re.compile(
+    r"surgeon|began_as|annotat|rater|label|review|note|comment|remark|confidence|fps|site|hospital$"
+)
 
 
 def read_intervals(root: Path, path: Path, library: Library, fps: float) -> Dataset:
@@ -34,7 +36,8 @@ def read_intervals(root: Path, path: Path, library: Library, fps: float) -> Data
     actions: list[Action] = []
     for span, cells in fitted_spans(path, rows, problems, library, settings):
         action = named_action(span, cells, settings, problems)
-        actions += [replace(action, patient=cells.get("patient", ""))] if action else []
+        about = {column: cell for column, cell in cells.items() if cell and column not in _OTHER_NAMES}
+        actions += [replace(action, patient=cells.get("patient", ""), about=about)] if action else []
     problems += _repeated_sheets(actions, sheets)
     return timed_dataset(root, "interval table", actions, problems, library, settings, fps)
 

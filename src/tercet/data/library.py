@@ -34,8 +34,8 @@ class Meant:
 @dataclass
 class Library:
     sources: list[Source] = field(default_factory=list)
-    patients: dict[str, str] = field(default_factory=dict)
-    """By the source's name."""
+    about: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The further columns of `operations.csv`, by the source's name."""
     problems: list[Problem] = field(default_factory=list)
     paths: list[tuple[Path, Meant]] = field(default_factory=list)
     """Each file or folder that a label may name, from the videos' folder down."""
@@ -47,6 +47,10 @@ class Library:
         for source in self.sources:
             named[video_key(source.name)].append(source)
         return named
+
+    @cached_property
+    def patients(self) -> dict[str, str]:
+        return {name: clean(about["patient"]) for name, about in self.about.items() if "patient" in about}
 
     @property
     def twins(self) -> list[list[Source]]:
@@ -118,7 +122,7 @@ def listed_library(table: Path, found: Found, media: Path) -> Library:
     for operation in read_operations(table):
         source, whole = operation.source, Meant(operation.source)
         library.sources.append(source)
-        library.patients |= {source.name: clean(patient)} if (patient := operation.about.get("patient")) else {}
+        library.about[source.name] = operation.about
         library.problems += [Problem("obstacle", fault, source.name, "missing files") for fault in operation.faults]
         library.paths.append((Path(source.name), whole))
         for number, file in enumerate(operation.files):

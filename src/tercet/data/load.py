@@ -105,6 +105,7 @@ def _name(dataset: Dataset, library: Library) -> list[Problem]:
             message = f"{video.name}: has one patient in operations.csv, and another in the labels. Make them agree."
             problems.append(Problem("error", message, kind="operations with two patients"))
         video.patient = patient or video.patient
+        video.about |= library.about.get(video.source.name, {}) if video.source else {}
     unknown = [video.name for video in dataset.videos if not video.patient]
     if 0 < len(unknown) < len(dataset.videos):
         problems.append(Problem("warning", f"No patient is given for {listing(unknown)}; each counts as its own."))

@@ -18,7 +18,7 @@ PATIENT_HEADINGS = (
     *("mrn", "medical_record_number", "nhs_number", "nhs_no", "hospital_number", "hospital_no", "pid", "subject_id"),
 )
 _COLUMNS = Columns(("operation", "file"), {"file": ("path", "filename", "file_name"), "patient": PATIENT_HEADINGS})
-_FILE_NAME = re.compile(r'[^./\\:*?"<>|\0-\x1f][^/\\:*?"<>|\0-\x1f]*')
+_FILE_NAME = re.compile(r"(?!\.|\w:)[^/\\\0-\x1f]+")
 _LONGEST_NAME_BYTES = 200
 
 
@@ -68,6 +68,16 @@ def read_operations(table: Path) -> list[Listed]:
     if wrong or not operations:
         raise TercetError("\n".join(f"{table}, {each}" for each in wrong[:20]) or f"{table}: has no rows.")
     return [replace(each, source=_source(table, each.source.name, each.files)) for each in operations.values()]
+
+
+def read_about(table: Path) -> dict[str, dict[str, str]]:
+    """Only the further columns, by `video_key`. The table need not list any files."""
+    columns = Columns(("operation",), {"operation": ("video",), "patient": PATIENT_HEADINGS})
+    about: dict[str, dict[str, str]] = defaultdict(dict)
+    for _, cells in read_table(table, columns, strict=True):
+        own = about[video_key(cells.pop("operation"))]
+        own |= {column: cell for column, cell in cells.items() if cell and column not in own and column != "file"}
+    return dict(about)
 
 
 def _located(bases: Sequence[Path], written: str) -> Path | None:

@@ -96,6 +96,8 @@ def timed_dataset(
             video.official_id = cholec_id(each.name) if set(vocabulary.keys) == set(CHOLEC.keys) else None
             video.patient, video.origin = _patient(each, problems), each.first.row
             video.phases = _phases(each, frames, list(phases), fps) if phases else None
+            video.about = _constant(each.actions)
+            video.drafted = any(clean(action.about.get("began_as", "")) == "model" for action in each.actions)
             videos.append(video)
     return Dataset(root, layout, vocabulary, fps, videos, tuple(phases.values()), problems)
 
@@ -154,6 +156,13 @@ def _phases(timeline: Timeline, frames: np.ndarray, keys: list[str], fps: float)
         rows, phase = slice(*np.searchsorted(frames, action.span.frames(fps))), keys.index(class_key(action.phase))
         lowest[rows], highest[rows] = np.minimum(lowest[rows], phase), np.maximum(highest[rows], phase)
     return np.where(lowest == highest, highest, NO_PHASE)
+
+
+def _constant(actions: Sequence[Action]) -> dict[str, str]:
+    """The further columns that have one value for the whole video."""
+    cells = {cell for action in actions for cell in action.about.items()}
+    counts = Counter(column for column, _ in cells)
+    return {column: value for column, value in cells if counts[column] == 1}
 
 
 def _patient(timeline: Timeline, problems: list[Problem]) -> str | None:

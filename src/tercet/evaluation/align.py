@@ -84,6 +84,8 @@ def match(predictions: Predictions, dataset: Dataset, *, overlap: bool = False, 
             predictions.require_made_from(name, video.source)
     notes = _seen(predictions, matched, allow_seen)
     notes += sorted({card.caveat for name in matched if (card := predictions.card(name)) and card.caveat})
+    if drafted := [name for name, video in matched.items() if video.drafted]:
+        notes.append(f"Labels of {listing(drafted)} began as a model's, which favours any model like that one.")
     if unlabelled := [name for name in predictions.files if name not in matched]:
         notes.append(f"Predicted but not labelled: {listing(unlabelled)}.")
     videos, tables, missing = {}, {}, {}

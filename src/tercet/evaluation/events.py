@@ -23,12 +23,13 @@ class Agreement:
     f1: float
     true_s: float
     """How long it is labelled for."""
+    shown_s: float
 
     @classmethod
     def of(cls, counts: np.ndarray, fps: float) -> "Agreement":
         """From the numbers of frames that are both shown and true, that are shown, and that are true."""
         both, shown, true = counts.tolist()
-        return cls(both / max(shown, 1), both / max(true, 1), 2 * both / max(shown + true, 1), true / fps)
+        return cls(both / max(shown, 1), both / max(true, 1), 2 * both / max(shown + true, 1), true / fps, shown / fps)
 
 
 @dataclass(frozen=True)

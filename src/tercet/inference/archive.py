@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from tercet.media.sources import Source
 from tercet.media.threads import side_by_side
 from tercet.predictions.folder import Predictions, writing
 from tercet.predictions.footage import Footage
+from tercet.predictions.measured import read_measured
 from tercet.predictions.overlay import write_overlay
 from tercet.predictions.redaction import Redaction
 from tercet.runtime import gpus_for
@@ -75,6 +77,11 @@ def predict(
     options: dict[str, Any] = {"fps": fps, "features": features, "challenge": challenge}
     done = _shared_out(loaded, list(archive.sources.values()), Path(out), jobs, options)
     done.failed |= archive.failed
+    with suppress(TercetError):  # A model predicts whatever has become of its run.
+        in_run = done.written and loaded.path.name == "model"
+        if in_run and (measured := read_measured(loaded.path.parent / "evaluation.json")):
+            with writing(done.folder, loaded.card, loaded.rate(fps)) as writer:
+                writer.note(measured)
     if overlay:
         _write_overlays(loaded, done, fps, redaction)
     return done

@@ -6,12 +6,12 @@ from pathlib import Path
 from tercet.console import progress
 from tercet.media.captions import Caption
 from tercet.media.container import open_video
-from tercet.media.encode import black_like, remux, video_writer
+from tercet.media.encode import Picture, black_like, remux, video_writer
 from tercet.media.sources import Source
 from tercet.media.threads import ahead
 from tercet.media.times import TIME_SLACK_S, Spans, overlaps
 
-_LONGEST_SIDE = 1280
+_LONGEST_SIDE, _PREVIEW_SIDE, _PREVIEW_FPS = 1280, 854, 10
 
 
 def write_playable(source: Source, folder: Path, fps: float, end: float, hidden: Spans) -> str | None:
@@ -41,18 +41,27 @@ def write_copy(
     end: float,
     hidden: Spans,
     captions: Callable[[float], Caption] | None = None,
+    *,
+    preview: bool = False,
 ) -> bool:
     """Write the pictures from `start` to `end`, with `start` as time 0. `fps` is a frame folder's rate.
 
-    Returns whether there were any. `captions` gives what to draw at each time.
+    Returns whether there were any. `captions` gives what to draw at each time. A `preview` is smaller and has fewer
+    frames, so that it is written while someone waits.
     """
-    fps, last = source.own_rate(fps), None
+    fps, written = source.own_rate(fps), -1
+    last: tuple[float, Picture] | None = None
     with (
-        video_writer(path, fps, longest_side=_LONGEST_SIDE, pixel_aspect=source.pixel_aspect) as write,
+        video_writer(
+            path, fps, longest_side=_PREVIEW_SIDE if preview else _LONGEST_SIDE, pixel_aspect=source.pixel_aspect
+        ) as write,
         progress(f"Copying {source.name}", round(end - start)) as advance,
     ):
         for since, until, picture in ahead(source.shown(fps, start + TIME_SLACK_S, end - TIME_SLACK_S)):
-            black = black_like(picture)
+            if preview and last and not hidden and since - last[0] < 0.5 / fps and int(since * _PREVIEW_FPS) == written:
+                last = min(until, end), last[1]
+                continue
+            black, written = black_like(picture), int(since * _PREVIEW_FPS)
             reached = last[0] if last else start
             if since - reached > 0.5 / fps:  # A gap among a folder's frames.
                 write(black, reached - start)

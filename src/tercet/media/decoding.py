@@ -27,9 +27,21 @@ class Decoded(NamedTuple):
     """Whether frames may be missing just before it."""
 
 
-def _with_use(clock: Clock, fps: float | None) -> Iterator[tuple[Timed, bool]]:
+def _from(packets: Iterator[Timed], start: float) -> Iterator[Timed]:
+    """Without those that no frame from `start` on needs. An open group of pictures needs two key frames."""
+    groups = deque[list[Timed]]([[]], maxlen=2)
+    for each in packets if start > 0 else ():
+        if each.packet.is_keyframe and each.turn < start:
+            groups.append([])
+        groups[-1].append(each)
+        if each.turn >= start:
+            break
+    return itertools.chain(*groups, packets)
+
+
+def _with_use(clock: Clock, fps: float | None, start: float) -> Iterator[tuple[Timed, bool]]:
     """Each packet, and whether its frame could be on screen at the time of a sample."""
-    packets, upcoming = itertools.tee(clock.packets())
+    packets, upcoming = itertools.tee(_from(clock.packets(), start))
     nearby = deque(itertools.islice(upcoming, REORDERING if fps else 0), maxlen=2 * REORDERING)
     for each in packets:
         nearby.extend(itertools.islice(upcoming, 1))
@@ -41,11 +53,12 @@ def _with_use(clock: Clock, fps: float | None) -> Iterator[tuple[Timed, bool]]:
         )
 
 
-def decoded(clock: Clock, fps: float | None, *, strict: bool) -> Iterator[Decoded | None]:
+def decoded(clock: Clock, fps: float | None, *, strict: bool, start: float = 0.0) -> Iterator[Decoded | None]:
     """Frames in display order, and at the end None if the last ones are missing.
 
     With `fps`, the decoder skips each frame that no other refers to and that is gone by the next sample's time.
-    `strict` has it report a damaged frame, which it would otherwise patch up from the one before.
+    `strict` has it report a damaged frame, which it would otherwise patch up from the one before. It may pass over
+    what comes before `start`.
     """
     codec, counts, step = clock.stream.codec_context, only_counts(clock.file), period(clock.stream)
     codec.options = {"err_detect": "explode"} if strict else {}
@@ -55,7 +68,7 @@ def decoded(clock: Clock, fps: float | None, *, strict: bool) -> Iterator[Decode
     losses: list[float] = []  # By packets' numbers: n for a damaged one, and n - 0.5 for any that are lost before n.
     given = deque[int](maxlen=REORDERING)  # The packets of the last frames.
     key, failed, doubt, time = -1, -1, math.inf, -step
-    for number, (each, used) in enumerate(itertools.chain(_with_use(clock, skips), [(None, True)])):
+    for number, (each, used) in enumerate(itertools.chain(_with_use(clock, skips, start), [(None, True)])):
         if each is not None:
             # Decoders hand `pts` on from a packet to its frame, so it can say which packet that was.
             sent[number], each.packet.pts = each, number

@@ -153,7 +153,7 @@ def decode(path: Path, start: float = 0.0, fps: float | None = None) -> Iterator
             overshot = (next(file.demux(stream)).pts or 0) > target
             file.seek(target - overshot * int(REORDERING * step / stream.time_base), stream=stream)
         held, since, whole = None, 0.0, True
-        for each in decoded(clock, fps, strict=known.strict):
+        for each in decoded(clock, fps, strict=known.strict, start=start if math.isinf(known.seek_after) else 0):
             if each is None:
                 whole = False
             elif held is None:

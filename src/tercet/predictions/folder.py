@@ -21,6 +21,7 @@ from tercet.media.video import VIDEO_SUFFIXES
 from tercet.outputs.base import Output, Values
 from tercet.outputs.registry import FURTHER, output_named
 from tercet.predictions.card import Card, Mark
+from tercet.predictions.measured import Measured
 from tercet.predictions.numbering import by_class_number, on_labelled_frames
 from tercet.predictions.score_files import SUFFIXES, read_scores, read_videos, video_of
 from tercet.predictions.scores import Scores, write_challenge_json, write_csv
@@ -88,6 +89,8 @@ class Manifest(Record):
     models: dict[str, Card] = {}
     """By id. A cross-validation's predictions have one for each fold."""
     videos: dict[str, Entry] = {}
+    measured: Measured | None = None
+    """How the model did on its run's test videos."""
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -275,11 +278,15 @@ class PredictionWriter:
     def _features(self, video: str) -> Path:
         return self.folder / "features" / f"{video}.npz"
 
-    def _record(self, entries: dict[str, Entry]) -> None:
+    def note(self, measured: Measured) -> None:
+        self._record({}, measured)
+
+    def _record(self, entries: dict[str, Entry], measured: Measured | None = None) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
             found = _read_manifest(self.folder)
-            self.manifest = Manifest(models=found.models | {self.card.id: self.card}, videos=found.videos | entries)
+            models, videos = found.models | {self.card.id: self.card}, found.videos | entries
+            self.manifest = Manifest(models=models, videos=videos, measured=measured or found.measured)
             write_json(self.folder / MANIFEST, self.manifest.model_dump(mode="json"))
 
 

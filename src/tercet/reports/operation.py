@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tercet.data.dataset import Dataset, Video
 from tercet.files import write_text
 from tercet.media.copies import write_playable
 from tercet.media.sources import Source
-from tercet.media.times import Spans, touched
+from tercet.media.times import Spans, spans_of, touched, without
 from tercet.outputs.base import Values
 from tercet.outputs.registry import output_named
 from tercet.predictions.footage import Footage
@@ -20,15 +21,18 @@ from tercet.predictions.operation import Operation
 from tercet.predictions.seen import how_seen
 from tercet.predictions.segments import Segment, exact_segments, segments_csv, segments_vtt
 from tercet.reports import pictures
+from tercet.reports.classes import action_classes, further_class
 from tercet.reports.pages import write_page
-from tercet.vocabulary import Spelling
+from tercet.tallies.account import account
+from tercet.tallies.tally import Tally
+from tercet.vocabulary import UNKNOWN, Spelling
+from tercet.wording import sentence
 
 if TYPE_CHECKING:
     from tercet.inference.predictor import Model
 
 _TOP = 5
 _KEY_FRAMES = 8
-_LAST_COLOUR = 9
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,11 @@ def seconds_per_action(segments: list[Segment]) -> dict[str, float]:
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def write_operation(operation: Operation, extras: Extras, root: Path, place: str) -> None:
+def write_operation(operation: Operation, tally: Tally, extras: Extras, root: Path, place: str) -> None:
     """`place` is the page's folder within the report, which is empty where it is the only page."""
-    folder = root / place
+    folder, parts = root / place, operation.vocabulary.parts
     write_text(folder / "segments.csv", segments_csv(operation.segments))
-    write_text(folder / f"{operation.name}.vtt", segments_vtt(operation.segments))
+    write_text(folder / f"{operation.name}.vtt", subtitles := segments_vtt(_in_words(operation)))
     for output, segments in operation.timelines.items():
         write_text(folder / f"{output.folder}.csv", segments_csv(segments))
     source, hidden = extras.footage.source(operation.name), operation.hidden.spans
@@ -63,53 +67,81 @@ def write_operation(operation: Operation, extras: Extras, root: Path, place: str
     if (dataset := extras.dataset) and (video := dataset.named(operation.name)):
         spelled = Spelling(operation.vocabulary.triplets)
         theirs = [spelled(triplet) for triplet in dataset.vocabulary.triplets]
-        names = ["/".join(triplet) for triplet in theirs]
-        shown = _shown(video, dataset, hidden)
+        names, shown = ["/".join(triplet) for triplet in theirs], _shown(video, dataset, hidden)
         truth = exact_segments(operation.name, video.frames, video.labels & shown, dataset.fps, names)
-        labelled = exact_segments(
-            operation.name, video.frames, shown & video.fully_labelled[:, None], dataset.fps, [""]
-        )
-        triplets |= dict(zip(names, theirs, strict=True))
-    predicted, true = seconds_per_action(operation.segments), seconds_per_action(truth or [])
-    # A lane is the first part (the instrument) and a colour the second (the verb), where there are so many.
-    kinds = {name: triplet[min(1, len(triplet) - 1)] for name, triplet in triplets.items()}
-    colours = {kind: min(n, _LAST_COLOUR) for n, kind in enumerate(dict.fromkeys(kinds.values()))}
-    classes = {name: {"parts": triplet, "colour": colours[kinds[name]]} for name, triplet in triplets.items()}
-    further, further_truth = (
-        [each for group in operation.timelines.values() for each in group],
-        _true_timelines(operation, dataset),
+        labelled = spans_of(video.frames[shown[:, 0] & video.fully_labelled], dataset.fps)
+        triplets |= {
+            name: (*each, *[UNKNOWN] * len(parts))[: len(parts)] for name, each in zip(names, theirs, strict=True)
+        }
+    further = [each for group in operation.timelines.values() for each in group]
+    further_truth = _true_timelines(operation, dataset)
+    titles = dict.fromkeys(each.action for each in further + further_truth)
+    classes = [*action_classes(triplets.values(), parts), *(further_class(*name.split("/", 1)) for name in titles)]
+    columns = {name: column for column, name in enumerate([*triplets, *titles])}
+    duration = max([operation.duration, *(segment.end for segment in (truth or []) + further_truth)])
+    scored, best = (
+        spans_of(operation.frames, operation.fps),
+        np.argsort(-operation.scores, axis=1, kind="stable")[:, :_TOP],
     )
-    titles = {each.action: tuple(each.action.split("/", 1)) for each in further + further_truth}
-    classes |= {name: {"parts": parts, "colour": _LAST_COLOUR, "further": True} for name, parts in titles.items()}
-    columns = {name: column for column, name in enumerate(classes)}
-    best = np.argsort(-operation.scores, axis=1, kind="stable")[:, :_TOP]
+    playable = _video(operation, source, folder, extras.links_from and extras.links_from / place) if source else None
+
+    def rows(segments: list[Segment]) -> list[list[float]]:
+        return [[columns[each.action], each.start, each.end, round(100 * each.confidence)] for each in segments]
+
     data = {
-        "duration": max([operation.duration, *(segment.end for segment in (truth or []) + further_truth)]),
+        "duration": duration,
         "fps": operation.fps,
-        "classes": [{"name": name, **about} for name, about in classes.items()],
-        "lanes": _lanes(further, further_truth, titles, columns) + _lanes(operation.segments, truth, triplets, columns),
+        "classes": classes,
+        "predicted": rows(further + operation.segments),
+        "true": rows(further_truth + (truth or [])),
+        "pieces": [{"start": 0, "url": f"./{quote(playable)}"}] if playable else [],
+        "opening": _opening(without(scored, hidden)),
         "boxes": _boxes(operation),
         "frames": operation.frames.tolist(),
         "top": best.tolist(),
         "percent": np.rint(100 * np.take_along_axis(operation.scores, best, axis=1)).astype(int).tolist(),
-        "labelled": None if truth is None else [[segment.start, segment.end] for segment in labelled],
+        "unlabelled": None if truth is None else without([(0, duration)], labelled),
+        "unscored": without([(0, duration)], scored),
         "hidden": operation.hidden.rows(),
+        "subtitles": subtitles,
     }
+    totals = _totals(operation.segments, truth, data["unlabelled"])
     write_page(
         folder / "index.html",
         "operation.html",
         title=operation.name,
         home="../../index.html" if place else None,
         operation=operation,
+        account=account(tally),
         data=data,
         has_labels=truth is not None,
+        labelled=sum(end - start for start, end in labelled),
         seen=_seen(operation, extras),
-        legend={kinds[name]: colours[kinds[name]] for name in predicted | true}.items(),
-        totals=[(columns[name], name, predicted.get(name, 0), true.get(name, 0)) for name in predicted | true],
-        longest=max([*predicted.values(), *true.values()], default=1),
-        video=_video(operation, source, folder, extras.links_from and extras.links_from / place) if source else None,
+        totals=[(columns[name], *seconds) for name, seconds in totals.items()],
+        longest=max((max(each) for each in totals.values()), default=1),
         key_frames=_key_frames(operation, source, hidden, extras.model, folder) if source and extras.model else [],
     )
+
+
+def _in_words(operation: Operation) -> list[Segment]:
+    triplets, parts = operation.rules.triplets, operation.vocabulary.parts
+    return [replace(each, action=sentence(triplets[each.action], parts)) for each in operation.segments]
+
+
+def _opening(pictured: Spans) -> float:
+    """Where the page opens: on the first stretch of pictures that is more than a glimpse."""
+    return next((start for start, end in pictured if end - start >= 3), pictured[0][0] if pictured else 0)
+
+
+def _totals(
+    predicted: list[Segment], truth: list[Segment] | None, unlabelled: Any
+) -> dict[str, tuple[float, float, float]]:
+    """Each action's predicted seconds: in all, and within labelled time. Then its true ones."""
+    whole, true, spans = seconds_per_action(predicted), seconds_per_action(truth or []), defaultdict(list)
+    for each in predicted:
+        spans[each.action].append((each.start, each.end))
+    within = {name: sum(end - start for start, end in without(own, unlabelled or [])) for name, own in spans.items()}
+    return {name: (whole.get(name, 0), within.get(name, 0), true.get(name, 0)) for name in whole | true}
 
 
 def _shown(video: Video, dataset: Dataset, hidden: Spans) -> np.ndarray:
@@ -144,22 +176,6 @@ def _seen(operation: Operation, extras: Extras) -> str | None:
     return how_seen(operation.card, marks, video.patient if video else None)
 
 
-def _lanes(
-    predicted: list[Segment], truth: list[Segment] | None, triplets: dict[str, tuple[str, ...]], columns: dict[str, int]
-) -> list[dict[str, Any]]:
-    """Each lane's segments, packed into as few rows as keep them apart."""
-    lanes: dict[str, dict[str, list[list[list[float]]]]] = {}
-    for kind, segments in (("predicted", predicted), ("true", truth or [])):
-        for each in sorted(segments, key=lambda each: each.start):
-            rows = lanes.setdefault(triplets[each.action][0], {"predicted": [], "true": []})[kind]
-            row = next((row for row in rows if row[-1][2] <= each.start), None)
-            if row is None:
-                rows.append(row := [])
-            row.append([columns[each.action], each.start, each.end, round(100 * each.confidence)])
-    order = dict.fromkeys(triplet[0] for triplet in triplets.values())
-    return [{"name": name, **lanes[name]} for name in order if name in lanes]
-
-
 def _video(operation: Operation, source: Source, folder: Path, links_from: Path | None) -> str | None:
     """The video's address from the page: a copy of its predicted part, or the source if a link is asked for."""
     if links_from and not operation.hidden.spans and source.plays_in_browsers:
@@ -177,8 +193,18 @@ def _key_frames(
     for action in actions[:_KEY_FRAMES] if len(rows) else []:
         scores = operation.scores[rows, operation.vocabulary.names.index(action)]
         frame = int(operation.frames[rows[scores.argmax()]])
-        found.append({"action": action, "frame": frame, "time": frame / operation.fps, "score": float(scores.max())})
+        words = sentence(operation.rules.triplets[action], operation.vocabulary.parts)
+        found.append(
+            {
+                "action": action,
+                "words": words,
+                "frame": frame,
+                "time": frame / operation.fps,
+                "score": float(scores.max()),
+            }
+        )
     images = dict(pictures.stills(source, operation.fps, (int(each["frame"]) for each in found)))
+    found = [each for each in found if each["frame"] in images]
     for number, each in enumerate(found, start=1):
         image, each["file"], each["map"] = images[each["frame"]], f"key-{number}.jpg", f"key-{number}-map.jpg"
         pictures.thumbnail(image).save(folder / each["file"], quality=85)

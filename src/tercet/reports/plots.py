@@ -14,6 +14,7 @@ from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP
 
 BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5b6673"
+_MOST_ROWS = 120
 _STYLES = [(colour, line) for line in ("-", "--", ":", "-.") for colour in (BLUE, ORANGE, GREEN, RED, PINK)]
 
 
@@ -54,16 +55,15 @@ def learning_curves(histories: Mapping[str, Sequence[Metrics]]) -> Figure:
     return figure
 
 
-def ap_by_frequency(shares: np.ndarray, aps: np.ndarray) -> Figure:
-    figure, (axes,) = _panels(1, 7)
-    seen = shares > 0
-    axes.scatter(100 * shares[seen], aps[seen], color=BLUE, label="In training")
-    axes.scatter(shares[~seen], aps[~seen], color=RED, marker="x", label="Unseen")
-    smallest = 10 ** np.floor(np.log10(100 * shares[seen].min())) if seen.any() else 1
-    axes.set_xscale("symlog", linthresh=smallest, linscale=0.4)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set(xlabel="Share of the training frames (%)", ylabel="Test AP (%)", ylim=(-3, 103), xlim=(-smallest / 4, 100))
-    figure.legend(loc="outside right upper", frameon=False)
+def ap_by_frequency(shares: np.ndarray, aps: np.ndarray, names: Sequence[str]) -> Figure:
+    """A named row for each class, the commonest first."""
+    order = np.lexsort((-aps, -shares))[:_MOST_ROWS]
+    figure, (axes,) = _panels(1, 8.5, 1 + 0.22 * len(order))
+    for rows, colour, marker in ((shares[order] > 0, BLUE, "o"), (shares[order] == 0, RED, "x")):
+        axes.scatter(aps[order][rows], np.flatnonzero(rows), color=colour, marker=marker)
+    labels = [f"{_text(names[n])} ({f'{100 * shares[n]:.2g}% of training' if shares[n] else 'unseen'})" for n in order]
+    axes.set_yticks(range(len(order)), labels, fontsize=8)
+    axes.set(xlabel="Test AP (%)", xlim=(-3, 103), ylim=(len(order) - 0.5, -0.5))
     return figure
 
 

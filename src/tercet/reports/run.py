@@ -1,5 +1,6 @@
 """A run's part of a report: scores, learning curves, AP against class frequency, and the worst mistakes."""
 
+import itertools
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from tercet.data.names import video_key
 from tercet.evaluation.align import Aligned, Pair, align
 from tercet.evaluation.diagnosis import training_shares
 from tercet.evaluation.evaluate import component_aps
-from tercet.evaluation.layout import HEADINGS, TWO_MEANS, folds_rows
+from tercet.evaluation.layout import TWO_MEANS, folds_rows
+from tercet.evaluation.layout import figure as figure_of
 from tercet.evaluation.protocols import PROTOCOLS
 from tercet.media.sources import Source
 from tercet.methods.distillation import read_soft_labels, soft_label_file
@@ -21,8 +23,13 @@ from tercet.pipeline.run import RunRecord, read_run
 from tercet.pipeline.stage import read_stage
 from tercet.pipeline.teachers import GRID_STUDENT
 from tercet.predictions.footage import Footage
+from tercet.predictions.operation import read_operation
+from tercet.predictions.segments import active_frames, follows_on, runs
 from tercet.reports import pictures, plots
+from tercet.vocabulary import class_key
+from tercet.wording import sentence
 
+_HEADINGS = "Instrument", "Verb", "Target", "Instrument and verb", "Instrument and target", "Whole action"
 _MISTAKES = 8
 _EXAMPLE_CLASSES = 6
 
@@ -74,11 +81,14 @@ def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, fol
         triplets = component_aps(aligned, PROTOCOLS["official"])["ivt"]
         if (shares := training_shares(aligned, triplets.names)) is not None:
             occurs = np.isfinite(triplets.per_class)
-            figure = plots.ap_by_frequency(shares.mean(axis=0)[occurs], 100 * triplets.per_class[occurs])
-            drawn.append(("Each class's AP against its frequency in training", "frequency.png", figure))
+            words = {"/".join(each): sentence(each, aligned.vocabulary.parts) for each in aligned.vocabulary.triplets}
+            names = [words[name] for name in itertools.compress(triplets.names, occurs)]
+            figure = plots.ap_by_frequency(shares.mean(axis=0)[occurs], 100 * triplets.per_class[occurs], names)
+            drawn.append(("Each action's AP against its frequency in training", "frequency.png", figure))
+        shown = {pair.video: _on_timeline(pair, aligned, dataset, footage) for pair in aligned.pairs}
         mistakes = {
-            "Most confident false alarms": _mistakes(aligned, dataset.fps, footage, folder, missed=False),
-            "Worst misses": _mistakes(aligned, dataset.fps, footage, folder, missed=True),
+            "Most confident false alarms": _mistakes(aligned, shown, dataset.fps, footage, folder, missed=False),
+            "Worst misses": _mistakes(aligned, shown, dataset.fps, footage, folder, missed=True),
         }
     for file, figure in distillation_figures(run, dataset).items():
         drawn.append(("Teacher search" if "search" in file else "One training frame's soft labels", file, figure))
@@ -87,7 +97,9 @@ def run_section(run: Path, dataset: Dataset | None, footage: Footage | None, fol
     scores = folds_rows(folds, together)
     return {
         "recipe": record.recipe["name"],
-        "scores": [["", *HEADINGS], *scores] if scores else None,
+        "scores": [["", *_HEADINGS], *scores] if scores else None,
+        "overall": figure_of(together.get("ivt")) if together else None,
+        "finished": (len(record.folds), len(record.split or [None])),
         "notes": [TWO_MEANS] * (len(folds) > 1 and together is not None) + notes,
         "plots": [(title, file, figure.get_figwidth() > 8) for title, file, figure in drawn],
         "mistakes": mistakes,
@@ -108,14 +120,29 @@ def _fold_scores(record: RunRecord, aligned: Aligned) -> dict[int, dict[str, flo
     return scores
 
 
-def _mistakes(aligned: Aligned, fps: float, footage: Footage, folder: Path, *, missed: bool) -> list[dict[str, Any]]:
-    """The frames whose score is furthest from the truth, one for each class."""
-    names = aligned.vocabulary.names
+def _on_timeline(pair: Pair, aligned: Aligned, dataset: Dataset, footage: Footage) -> np.ndarray:
+    """[frames, classes] whether a segment shows the class."""
+    name = next(name for name in footage.predictions.files if video_key(name) == video_key(pair.video))
+    segments = read_operation(footage.predictions, name, None, dataset).segments
+    keyed = [replace(each, action=class_key(each.action)) for each in segments]
+    return active_frames(keyed, pair.frames, dataset.fps, aligned.vocabulary.keys)
+
+
+def _mistakes(
+    aligned: Aligned, timelines: dict[str, np.ndarray], fps: float, footage: Footage, folder: Path, *, missed: bool
+) -> list[dict[str, Any]]:
+    """The frames whose score is furthest from the truth, one for each class.
+
+    A miss is of an action that no segment overlaps, and a false alarm of a segment that overlaps no such action.
+    """
+    names = [sentence(triplet, aligned.vocabulary.parts) for triplet in aligned.vocabulary.triplets]
     worst: dict[int, tuple[float, Pair, int, Source]] = {}
     for pair in aligned.pairs:
         if source := footage.source(pair.video):
             allowed = pictures.showable(pair.frames, fps, source, footage.hidden(pair.video, fps, math.inf).spans)
-            errors = np.abs(pair.labels - pair.scores) * ((pair.labels == missed) & allowed[:, None])
+            sides = pair.labels, timelines[pair.video]
+            wrong = _unmatched(*(sides if missed else sides[::-1]), pair.frames)
+            errors = np.abs(pair.labels - pair.scores) * (wrong & allowed[:, None])
             for column, row in enumerate(errors.argmax(axis=0)):
                 if errors[row, column] > worst.get(column, (0,))[0]:
                     worst[column] = errors[row, column], pair, row, source
@@ -128,3 +155,12 @@ def _mistakes(aligned: Aligned, fps: float, footage: Footage, folder: Path, *, m
         where = {"video": pair.video, "time": frame / fps, "file": file}
         shown.append({"action": names[column], "score": pair.scores[row, column], "truth": truth, **where})
     return shown
+
+
+def _unmatched(ours: np.ndarray, theirs: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """[frames, classes] our runs that touch none of theirs."""
+    alone, joined = np.zeros_like(ours), follows_on(frames)
+    for column in np.flatnonzero(ours.any(axis=0)):
+        for first, after in runs(ours[:, column], joined):
+            alone[first:after, column] = not theirs[first:after, column].any()
+    return alone

@@ -15,9 +15,12 @@ from tercet.predictions.folder import Predictions
 from tercet.predictions.footage import Footage
 from tercet.predictions.operation import read_operation
 from tercet.predictions.redaction import Redaction
-from tercet.reports.operation import Extras, seconds_per_action, write_operation
+from tercet.reports.operation import Extras, write_operation
+from tercet.reports.overview import overview
 from tercet.reports.pages import write_page
 from tercet.tables import csv_text
+from tercet.tallies.stats import Stats, groups_of, measured_for, tally_all
+from tercet.tallies.tally import Tally, tally_predictions
 
 if TYPE_CHECKING:
     from tercet.inference.predictor import Model
@@ -37,6 +40,10 @@ def report(
     hide_outside: bool = True,
     threshold: float | None = None,
     copy: bool = True,
+    first_page: bool = False,
+    by: str | None = None,
+    operations: PathLike | None = None,
+    errors: PathLike | None = None,
 ) -> Path:
     """Write a report of predictions, or of a run, and return its first page. It replaces an earlier report there.
 
@@ -44,6 +51,9 @@ def report(
     the body, or in the table `exclude` (video, start, end). `show` is such a table of time that was wrongly taken for
     outside, and `hide_outside=False` says that all of it was. With `copy=False`, a page links to a source that has
     nothing to hide, and so holds its path and plays its sound.
+
+    With `first_page`, only the archive's figures are written, and no video is read. `by`, `operations` and `errors`
+    are those of `stats`.
     """
     path, folder = Path(predictions), Path(out)
     run = path if (path / "run.json").exists() else None
@@ -51,19 +61,22 @@ def report(
     dataset, redaction = _dataset(labels, run, opened), Redaction(exclude, show, hide_outside)
     require_outside(folder, [each for each in (path, source, dataset and dataset.root) if each])
     footage = Footage(opened, source, redaction, dataset) if opened else None
+    measured = measured_for(opened, errors) if opened else None
     with whole_folder(folder, private=True, ledger=_LEDGER) as staging:
-        listed = []
-        if footage:
+        tallies = tally_all(footage, dataset, threshold, operations, by) if footage and first_page else []
+        if footage and not first_page:
+            about = groups_of(footage.predictions, operations, by)
             extras = Extras(footage, dataset, _maker(footage.predictions, model), None if copy else staging.parent)
-            listed = _write_operations(extras, threshold, staging, may_stand_alone=not run)
-        if run or len(listed) > 1:
+            tallies = _write_operations(extras, threshold, about, staging, may_stand_alone=not run)
+        if run or first_page or len(tallies) > 1:
             section = None
             if run:
                 from tercet.reports.run import run_section
 
-                section = run_section(run, dataset, footage, staging)
+                section = run_section(run, dataset, None if first_page else footage, staging)
+            archive = overview(Stats(tallies, True, measured, by), has_pages=not first_page) if tallies else None
             title = "Training run" if run else "Operations"  # A folder's name can be a patient's.
-            write_page(staging / "index.html", "index.html", title=title, run=section, operations=listed)
+            write_page(staging / "index.html", "index.html", title=title, run=section, archive=archive)
     return folder / "index.html"
 
 
@@ -92,10 +105,12 @@ def _maker(predictions: Predictions, model: "PathLike | Model | None") -> "Model
     return loaded
 
 
-def _write_operations(extras: Extras, threshold: float | None, folder: Path, may_stand_alone: bool) -> list[dict]:
+def _write_operations(
+    extras: Extras, threshold: float | None, about: dict[str, dict[str, str]], folder: Path, may_stand_alone: bool
+) -> list[Tally]:
     footage, predictions = extras.footage, extras.footage.predictions
     alone = may_stand_alone and len(predictions.files) == 1
-    listed, notes = [], set()
+    tallies, notes = [], set()
     hidden: list[list[object]] = [["video", "start", "end", "reason"]]
     for name in predictions.files:
         operation = read_operation(predictions, name, threshold, extras.dataset, FURTHER)
@@ -105,13 +120,11 @@ def _write_operations(extras: Extras, threshold: float | None, folder: Path, may
             [name, precise_clock(start), precise_clock(end), reason] for start, end, reason in operation.hidden.rows()
         ]
         place = "" if alone else f"operations/{name}/"
-        write_operation(operation, extras, folder, place)
-        longest = list(seconds_per_action(operation.segments))[:3]
-        summary = {"duration": operation.duration, "segments": len(operation.segments), "longest": longest}
-        listed.append({"name": name, "page": f"{place}index.html", **summary})
+        tallies.append(tally_predictions(operation, about.get(name)))
+        write_operation(operation, tallies[-1], extras, folder, place)
         notes.add(operation.threshold_note)
     write_text(folder / "hidden.csv", csv_text(hidden))
     if lost := [name for name in predictions.files if footage.source(name) is None]:
         notes.add(f"There are no pictures of {listing(lost)}: say where the videos are with --source.")
     say(" ".join(sorted(notes)))
-    return listed
+    return tallies

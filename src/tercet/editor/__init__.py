@@ -1,0 +1,1 @@
+"""`review`: correcting a model's drafts in the browser, into a dataset."""

@@ -1,0 +1,57 @@
+"""Whether one thing began before another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import quote
+
+from tercet.predictions.find import matching
+from tercet.tallies.groups import subjects_of
+from tercet.tallies.tally import Subject, Tally
+
+Answer = Literal["yes", "no", "only the first", "only the second", "neither"]
+
+
+@dataclass(frozen=True)
+class Order:
+    operation: str
+    answer: Answer
+    first_s: float | None
+    second_s: float | None
+    """When each first begins."""
+    first_link: str | None
+    second_link: str | None
+
+
+def link(operation: str, seconds: float | None, report: str = "") -> str | None:
+    """To that moment on the operation's page of a report."""
+    return None if seconds is None else f"{report}operations/{quote(operation)}/index.html#t={seconds:g}"
+
+
+def orders(
+    tallies: Sequence[Tally], patterns: Sequence[str], classes: Sequence[tuple[str, ...]], report: str
+) -> list[Order]:
+    """`patterns` are two of `find`'s. `classes` are those that could occur, though they may not."""
+    subjects = [*subjects_of(tallies), *(Subject("action", each) for each in classes)]
+    actions = {each.name: each for each in subjects if each.kind == "action"}
+    phases = {f"phase/{each.name}": each for each in subjects if each.kind == "phase"}
+    triplets = {name: each.parts for name, each in actions.items()}
+    wanted = [
+        [
+            (actions | phases)[name]
+            for name in matching(pattern, triplets, [*phases] * pattern.lower().startswith("phase/"))
+        ]
+        for pattern in patterns
+    ]
+    found = []
+    for tally in tallies:
+        starts = ([tally.figures[each].first or 0.0 for each in own if each in tally.figures] for own in wanted)
+        first, second = (min(each, default=None) for each in starts)
+        answer: Answer
+        if first is None or second is None:
+            answer = "only the first" if first is not None else "only the second" if second is not None else "neither"
+        else:
+            answer = "yes" if first < second else "no"
+        links = link(tally.operation, first, report), link(tally.operation, second, report)
+        found.append(Order(tally.operation, answer, first, second, *links))
+    return found
