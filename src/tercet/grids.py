@@ -1,9 +1,11 @@
 """Tables of numbers with a row for each frame: scores, flags and phases."""
 
 import csv
+import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ from tercet.tables import HEADER_WITHIN_ROWS, SEPARATORS, column_name, csv_text,
 
 FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "frame_number", "frame_no", "frameid")
 VIDEO_COLUMNS = ("video", "video_id", "video_name", "vid")
+_WORTH_ARROW = 100_000
+"""Characters. A shorter table is read before Arrow is imported."""
 _NUMBER = re.compile(r"[-+]?(\d*+[.,]?\d*+(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _NUMBER_FIRST = re.compile(r'[\s"]*+[-+]?\d[\d.]*+(e[-+]?\d+)?(\s+[-+.\d]|[ "]*+([;\t|,]|$))', re.IGNORECASE)
 
@@ -22,8 +26,19 @@ _NUMBER_FIRST = re.compile(r'[\s"]*+[-+]?\d[\d.]*+(e[-+]?\d+)?(\s+[-+.\d]|[ "]*+
 class Grid:
     path: Path
     header: list[str] | None
-    lines: list[str]
+    body: str = field(repr=False)
+    """All that is below the header."""
     separator: str | None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return [_tidied(line, self.separator) for _, line in _lines(self.body)]
+
+    @cached_property
+    def _first_rows(self) -> list[list[str]]:
+        return [
+            _cells(_tidied(line, self.separator), self.separator) for _, line in itertools.islice(_lines(self.body), 5)
+        ]
 
     def column(self, names: Sequence[str]) -> int | None:
         """The place of the column with the first of these names that there is."""
@@ -32,12 +47,32 @@ class Grid:
 
     def numbers(self, columns: Sequence[int] | None = None) -> np.ndarray:
         """[rows, columns]."""
+        if columns is None and (values := self._plain_numbers()) is not None:
+            return values
         lines = self.lines if self.separator == "," else [line.replace(",", ".") for line in self.lines]
         return self._read(lines, float, columns)
 
+    def _plain_numbers(self) -> np.ndarray | None:
+        """Arrow reads a table as programs write it several times as fast as NumPy, and on many threads at once."""
+        if not (self.header and self.separator) or len(self.body) < _WORTH_ARROW:
+            return None
+        import pyarrow.csv
+
+        names = list(map(str, range(len(self.header))))
+        try:
+            table = pyarrow.csv.read_csv(
+                pyarrow.py_buffer(self.body.encode()),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=2**24, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, quote_char=False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, "float64"), null_values=[]),
+            )
+        except pyarrow.ArrowInvalid:  # As a person saved it.
+            return None
+        return np.concatenate([batch.to_tensor(row_major=False).to_numpy() for batch in table.to_batches()])
+
     def has_numbers(self, column: int) -> bool:
         """Going by its first rows."""
-        cells = ("".join(_cells(line, self.separator)[column : column + 1]).strip() for line in self.lines[:5])
+        cells = ("".join(row[column : column + 1]).strip() for row in self._first_rows)
         return any(cell and _NUMBER.fullmatch(cell) for cell in cells)
 
     def texts(self, column: int) -> np.ndarray:
@@ -83,26 +118,30 @@ def read_grid(path: Path) -> Grid:
 
 def grid_of(path: Path, text: str) -> Grid:
     """Its header is a line that names a frame or video column, or else one above the numbers with as many cells."""
-    lines = [line for line in text.split("\n") if line.strip(' \t;,|"')]
-    for first, line in enumerate(lines[: HEADER_WITHIN_ROWS + 1]):
+    lines = list(itertools.islice(_lines(text), HEADER_WITHIN_ROWS + 2))
+    for number, (start, line) in enumerate(lines[: HEADER_WITHIN_ROWS + 1]):
         separator = _separator(line)
-        own, above = (_headings(each, separator) for each in (line, lines[first - 1] if first else ""))
+        own, above = (_headings(each, separator) for each in (line, lines[number - 1][1] if number else ""))
         if len(above) > 1 and {*FRAME_COLUMNS, *VIDEO_COLUMNS} & set(map(column_name, above)):
             if any(cell and _NUMBER.fullmatch(cell) for cell in own):
-                return _grid(path, above, lines[first:], separator)
-        elif len(own) > 2 and own == list(map(str, range(len(own)))) and lines[first + 1 :]:  # Numbered, with no ids.
-            return _grid(path, own, lines[first + 1 :], separator)
+                return Grid(path, above, text[start:], separator)
+        elif len(own) > 2 and own == list(map(str, range(len(own)))) and lines[number + 1 :]:  # Numbered, with no ids.
+            return Grid(path, own, text[lines[number + 1][0] :], separator)
         elif _NUMBER_FIRST.match(line):
             is_header = len(above) == len(own) > 1 and all(above[1:])
-            return _grid(path, above if is_header else None, lines[first:], separator)
+            return Grid(path, above if is_header else None, text[start:], separator)
     raise TercetError(f"{path}: expected lines that hold a frame id and then one number per class; found none.")
 
 
-def _grid(path: Path, header: list[str] | None, lines: list[str], separator: str | None) -> Grid:
-    body = [line.rstrip(f" {separator or ''}") for line in lines]
-    if separator:  # NumPy takes a quote for one only at the very edge of a cell.
-        body = ['"'.join(piece.strip(" ") for piece in line.split('"')) if '"' in line else line for line in body]
-    return Grid(path, header, body, separator)
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Those that are not empty, each with its place."""
+    return ((line.start(), line[0]) for line in re.finditer(".+", text) if line[0].strip(' \t;,|"'))
+
+
+def _tidied(line: str, separator: str | None) -> str:
+    line = line.rstrip(f" {separator or ''}")
+    # NumPy takes a quote for one only at the very edge of a cell.
+    return '"'.join(piece.strip(" ") for piece in line.split('"')) if separator and '"' in line else line
 
 
 def write_numbers(path: Path, frames: np.ndarray, times: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:

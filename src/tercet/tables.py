@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from tercet.errors import TercetError, listing
@@ -79,6 +80,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return buffer.getvalue()
 
 
+@lru_cache(4096)
 def column_name(heading: str) -> str:
     """A heading without its letter case, spacing and unit of time."""
     name = re.sub(r"[\s_-]+", "_", heading[:200].strip().casefold())

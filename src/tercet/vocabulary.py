@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -25,6 +25,7 @@ def null_name(part: str) -> str:
     return f"null_{part}"
 
 
+@lru_cache(2**16)
 def class_key(name: str) -> str:
     """The same for names that differ only in letter case, spaces, hyphens, underscores and a final full stop."""
     return re.sub(r"[\s_\u2010-\u2015-]+|\.(?=/|$)", "", unicodedata.normalize("NFKC", name).casefold())

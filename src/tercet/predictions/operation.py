@@ -33,6 +33,8 @@ class Operation:
 
     def hiding(self, hidden: Hidden) -> "Operation":
         """Hidden frames score 0, as black ones do, and so are part of no action."""
+        if not hidden.spans:
+            return replace(self, hidden=hidden)
         shown = ~touched(self.frames / self.fps, (self.frames + 1) / self.fps, hidden.spans)
         outputs = {output: values.only(shown) for output, values in self.outputs.items()}
         return replace(self, scores=self.scores * shown[:, None], outputs=outputs, hidden=hidden)

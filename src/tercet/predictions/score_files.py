@@ -88,7 +88,7 @@ def _columns(grid: Grid) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarr
         ids = table.pop(0) if 0 in table and _are_ids(table[0]) and not names[0].isdecimal() else None
     if not table:
         raise TercetError(f"{grid.path}: expected a column of scores for each class; found {listing(names)}.")
-    return ids, time, np.stack(list(table.values()), axis=1), tuple(names[column] for column in table)
+    return ids, time, np.stack(list(table.values())).T, tuple(names[column] for column in table)
 
 
 def _scores(
@@ -106,7 +106,7 @@ def _scores(
         )
     if not values.size:
         raise TercetError(f"{path}: expected a frame id and then one number per class; found no scores.")
-    order = np.argsort(frames)
+    order = slice(None) if (np.diff(frames) > 0).all() else np.argsort(frames)
     return Scores(
         video, frames[order], values[order], None if times is None else times[order], names, has_ids=ids is not None
     )

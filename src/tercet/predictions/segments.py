@@ -4,6 +4,7 @@ import html
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,6 +14,8 @@ RELEASE = 0.6
 """An action begins at its threshold, and lasts while its score stays above this share of it."""
 BRIDGE_S = 2.0
 SHORTEST_S = 2.0
+Runs = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Each run's class, its first row, and the row after it."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,17 @@ class Segment:
 
 def runs(mask: np.ndarray, joined: np.ndarray) -> np.ndarray:
     """[runs, 2] the first row of each run of true rows, and the row after it. `joined[n]`: n follows on from n - 1."""
-    continues = np.append(False, mask[1:] & mask[:-1] & joined[1:])
-    return np.stack([np.flatnonzero(mask & ~continues), np.flatnonzero(mask & ~np.append(continues[1:], False)) + 1], 1)
+    return np.stack(_all_runs(mask[None], joined)[1:], axis=1)
+
+
+def _all_runs(masks: np.ndarray, joined: np.ndarray) -> Runs:
+    """The same for [classes, frames], by class."""
+    masks = np.ascontiguousarray(masks)
+    continues, begins, ends = masks[:, 1:] & masks[:, :-1] & joined[1:], masks.copy(), masks.copy()
+    begins[:, 1:] &= ~continues
+    ends[:, :-1] &= ~continues
+    columns, firsts = np.divmod(np.flatnonzero(begins), max(len(joined), 1))
+    return columns, firsts, np.flatnonzero(ends) - columns * len(joined) + 1
 
 
 def follows_on(frames: np.ndarray) -> np.ndarray:
@@ -47,39 +59,59 @@ def segment(
     crosses a missing frame or a black one (all its scores are 0). An action that is short only because frames are
     missing on both sides of it stays.
     """
-    lit = np.count_nonzero(scores, axis=1) > 0
-    joined = follows_on(frames) & lit & np.append(False, lit[:-1])
-    stretch = np.cumsum(~joined)
-    active = np.zeros(scores.shape, bool)
-    for column in np.flatnonzero((scores >= np.asarray(thresholds)).any(axis=0)).tolist():
-        values, threshold, ended = scores[:, column], thresholds[column], 0
-        for first, after in runs(lit & (values >= RELEASE * threshold), joined).tolist():
-            if values[first:after].max() >= threshold:
-                bridged = ended and stretch[first] == stretch[ended - 1] and (first - ended) / fps <= BRIDGE_S
-                active[ended if bridged else first : after, column], ended = True, after
-    return settled_segments(video, frames, active, fps, classes, scores)
+    lit = scores.any(axis=1)
+    joined, limits = follows_on(frames) & lit & np.append(False, lit[:-1]), np.asarray(thresholds)
+    used = np.flatnonzero(scores.max(axis=0, initial=0) >= limits)
+    values, stretch = np.ascontiguousarray(scores.T[used]), np.cumsum(~joined)
+    columns, firsts, afters = _all_runs(lit & (values >= RELEASE * limits[used, None]), joined)
+    reached = _sums(values >= limits[used, None], columns, firsts, afters) > 0
+    columns, firsts, afters = columns[reached], firsts[reached], afters[reached]
+    bridged = (columns[1:] == columns[:-1]) & (stretch[firsts[1:]] == stretch[afters[:-1] - 1])
+    bridged &= (firsts[1:] - afters[:-1]) / fps <= BRIDGE_S
+    begins, ends = np.append(True, ~bridged)[: len(firsts)], np.append(~bridged, True)[: len(firsts)]
+    found = _settled(frames, fps, columns[begins], firsts[begins], afters[ends])
+    return _segments(video, frames, fps, [classes[column] for column in used], values, *found)
 
 
 def settled_segments(
     video: str, frames: np.ndarray, active: np.ndarray, fps: float, classes: Sequence[str], scores: np.ndarray
 ) -> list[Segment]:
-    """Each run of true rows, but for those that flicker: they are short, and not for want of frames on both sides."""
-    present = set(frames.tolist())
-    return [
-        each
-        for each in exact_segments(video, frames, active, fps, classes, scores)
-        for first, after in [(round(each.start * fps), round(each.end * fps))]
-        if (after - first) / fps >= SHORTEST_S or present.isdisjoint((first - 1, after))
-    ]
+    """Each run of true rows, but for those that flicker."""
+    found = _settled(frames, fps, *_all_runs(active.T, follows_on(frames)))
+    return _segments(video, frames, fps, classes, scores.T, *found)
+
+
+def _settled(frames: np.ndarray, fps: float, columns: np.ndarray, firsts: np.ndarray, afters: np.ndarray) -> Runs:
+    """Without the runs that are short, and not for want of frames on both sides."""
+    joined = np.append(follows_on(frames), False)
+    kept = ((afters - firsts) / fps >= SHORTEST_S) | ~(joined[firsts] | joined[afters])
+    return columns[kept], firsts[kept], afters[kept]
+
+
+def _sums(values: np.ndarray, columns: np.ndarray, firsts: np.ndarray, afters: np.ndarray) -> np.ndarray:
+    """Of [classes, frames] within each run."""
+    lengths = afters - firsts
+    places = np.cumsum(lengths) - lengths
+    rows = np.arange(lengths.sum()) + np.repeat(firsts - places, lengths)
+    return np.add.reduceat(values[np.repeat(columns, lengths), rows].astype(float), places) if len(rows) else rows
+
+
+def _segments(
+    video: str, frames: np.ndarray, fps: float, classes: Sequence[str], values: np.ndarray, *found: np.ndarray
+) -> list[Segment]:
+    columns, firsts, afters = found
+    figures = frames[firsts] / fps, (frames[afters - 1] + 1) / fps, _sums(values, *found) / (afters - firsts)
+    rows = zip(columns.tolist(), *(each.tolist() for each in figures), strict=True)
+    return sorted((Segment(video, classes[column], *rest) for column, *rest in rows), key=attrgetter("start", "action"))
 
 
 def active_frames(segments: Iterable[Segment], frames: np.ndarray, fps: float, classes: Sequence[str]) -> np.ndarray:
     """[frames, classes] whether a segment of that class covers the frame."""
     active, columns = np.zeros((len(frames), len(classes)), bool), {name: n for n, name in enumerate(classes)}
-    for each in segments:
-        if each.action in columns:
-            rows = np.searchsorted(frames, [round(each.start * fps), round(each.end * fps)])
-            active[slice(*rows), columns[each.action]] = True
+    own = [each for each in segments if each.action in columns]
+    bounds = np.searchsorted(frames, np.rint(fps * np.array([(each.start, each.end) for each in own])))
+    for each, (first, after) in zip(own, bounds.tolist(), strict=True):
+        active[first:after, columns[each.action]] = True
     return active
 
 
@@ -92,13 +124,8 @@ def exact_segments(
     scores: np.ndarray | None = None,
 ) -> list[Segment]:
     """Each run of true rows as it is, for true labels and for what is already decoded."""
-    joined, scores = follows_on(frames), active if scores is None else scores
-    segments = []
-    for column in np.flatnonzero(active.any(axis=0)).tolist():
-        for first, after in runs(active[:, column], joined):
-            start, end = float(frames[first] / fps), float((frames[after - 1] + 1) / fps)
-            segments.append(Segment(video, classes[column], start, end, float(scores[first:after, column].mean())))
-    return sorted(segments, key=lambda each: (each.start, each.action))
+    values = (active if scores is None else scores).T
+    return _segments(video, frames, fps, classes, values, *_all_runs(active.T, follows_on(frames)))
 
 
 def segments_csv(segments: Sequence[Segment]) -> str:

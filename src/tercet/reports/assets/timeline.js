@@ -70,6 +70,7 @@ function segmentButton(segment) {
 
 // Only what is in view has a button, unless another covers its pixels, so a long operation costs no more than a short one.
 function draw(kept = document.activeElement?.segment) {
+  if (!track.clientWidth) return;
   const scale = pixelsPerSecond(), from = scroller.scrollLeft / scale, to = from + scroller.clientWidth / scale;
   const step = TICKS_S.find((each) => each * scale >= 80) ?? TICKS_S.at(-1), ticks = [];
   for (let time = Math.floor(from / step) * step; time < to && (data.duration - time) * scale > 45; time += step) {
@@ -175,11 +176,11 @@ scroller.addEventListener("wheel", (event) => {
 // A window of another width keeps the time at the left edge.
 let viewWidth = scroller.clientWidth;
 scroller.addEventListener("scroll", () => {
-  if (scroller.clientWidth === viewWidth) leftmost = scroller.scrollLeft / pixelsPerSecond();
+  if (viewWidth && scroller.clientWidth === viewWidth) leftmost = scroller.scrollLeft / pixelsPerSecond();
   draw();
 });
 new ResizeObserver(() => {
-  if (scroller.clientWidth !== viewWidth) scroller.scrollLeft = leftmost * pixelsPerSecond();
+  if (scroller.clientWidth && scroller.clientWidth !== viewWidth) scroller.scrollLeft = leftmost * pixelsPerSecond();
   viewWidth = scroller.clientWidth;
   draw();
 }).observe(scroller);
