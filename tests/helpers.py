@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFilter
 import tercet
 from tercet.data.dataset import Dataset, Video
 from tercet.media.sources import VideoFile
+from tercet.pipeline.catalogue import FEATURE_RECIPE, built_in
 from tercet.predictions.card import Card
 from tercet.predictions.folder import PredictionWriter
 from tercet.predictions.scores import Scores
@@ -18,6 +19,7 @@ from tercet.vocabulary import Vocabulary
 
 TINY = {"backbone": "test_resnet", "weights": "none", "image_size": 32, "epochs": 2, "batch_size": 8, "freeze": 0}
 TINY |= {"head_prior": None}  # Most tests are of the training itself.
+PICTURE_RECIPES = [name for name in built_in() if name != FEATURE_RECIPE]
 SMALL = Vocabulary.of(
     [
         ("grasper", "retract", "liver"),

@@ -7,14 +7,13 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, write_operation
+from helpers import PICTURE_RECIPES, TINY, write_operation
 from typer.testing import CliRunner
 
 import tercet
 from tercet import TercetError
 from tercet import runtime as runtimes
 from tercet.cli.commands import app
-from tercet.pipeline.catalogue import built_in
 from tercet.pipeline.recipe import load_recipe
 from tercet.runtime import Runtime
 from tercet.training import distributed
@@ -54,7 +53,7 @@ def steps(monkeypatch):
 
 @DEVICES
 @PRECISIONS
-@pytest.mark.parametrize("recipe", built_in())
+@pytest.mark.parametrize("recipe", PICTURE_RECIPES)
 def test_every_recipe_trains_and_predicts_close_to_fp32(tmp_path, video_data, steps, recipe, device, precision):
     (split := tmp_path / "split.yaml").write_text("{train: [synthetic-01], validation: [synthetic-02]}")
     changes = tiny(recipe) | {"device": device, "precision": precision}

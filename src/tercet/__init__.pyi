@@ -6,8 +6,10 @@ from .data.load import load_dataset as load_dataset
 from .data.synthetic import make_synthetic as make_synthetic
 from .editor.server import review as review
 from .errors import TercetError as TercetError
+from .evaluation.accumulate import TripletAP as TripletAP
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.paper import table as table
 from .inference.archive import predict as predict
 from .inference.export import export as export
 from .inference.live import Session as Session
@@ -25,4 +27,6 @@ from .reports.site import report as report
 from .tallies.stats import stats as stats
 from .training.sampler import Sampler as Sampler
 from .workflows.demo import demo as demo
+from .workflows.pack import pack as pack
+from .workflows.pack import publish as publish
 from .workflows.sweep import sweep as sweep

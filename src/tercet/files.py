@@ -10,13 +10,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from tercet.errors import TercetError
 
 PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**30
+_PIECES, _PIECE_BYTES = 16, 65_536
 _PARTIAL = ".partial-"
+
+
+def as_path(given: object, what: str = "a path") -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise TercetError(f"Expected {what}, as text or a Path; found {type(given).__name__}.")
+    return Path(given)
 
 
 def read_text(path: Path) -> str:
@@ -137,3 +145,19 @@ def digest(*parts: object) -> str:
     for part in parts:
         hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
     return hasher.hexdigest()[:24]
+
+
+def file_stamp(path: Path) -> tuple[str, int, int, int]:
+    """Changes whenever the file does."""
+    status = path.stat()
+    return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_print(path: Path) -> str:
+    """A hash of a large file's size, and of pieces from all over it."""
+    size, chunks = path.stat().st_size, []
+    with path.open("rb") as file:
+        for offset in np.linspace(0, max(size - _PIECE_BYTES, 0), _PIECES, dtype=np.int64):
+            file.seek(int(offset))
+            chunks.append(file.read(_PIECE_BYTES))
+    return digest(size, *chunks)

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import platformdirs
 
+MODELS = "tercet-models"
+"""Copies of packed models, and of those from the hub."""
+
 
 def cache_root() -> Path:
     return Path(os.environ.get("TERCET_CACHE") or platformdirs.user_cache_dir("tercet"))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import timm
-from helpers import TINY, write_video
+from helpers import PICTURE_RECIPES, TINY, write_video
 from PIL import Image
 
 import tercet
@@ -65,7 +65,7 @@ def test_esad_reader_and_split(esad):
     }
 
 
-@pytest.mark.parametrize("recipe", built_in())
+@pytest.mark.parametrize("recipe", PICTURE_RECIPES)
 def test_every_recipe_runs_on_esad_and_on_a_three_class_table(tmp_path, esad, table, recipe):
     changes = TINY | ({"temporal.epochs": 1, "temporal.layers": 2} if load_recipe(recipe).temporal else {})
     result = tercet.train(esad, tmp_path / "esad", recipe=recipe, split="esad", set=changes).evaluations[1]
@@ -78,7 +78,7 @@ def test_every_recipe_runs_on_esad_and_on_a_three_class_table(tmp_path, esad, ta
     )
 
 
-@pytest.mark.parametrize("recipe", built_in())
+@pytest.mark.parametrize("recipe", PICTURE_RECIPES)
 def test_recipes_name_weights_that_timm_knows(recipe):
     assert {member.backbone for member in load_recipe(recipe).each_member()} <= set(timm.list_pretrained())
 

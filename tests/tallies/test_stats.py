@@ -36,7 +36,7 @@ def literal(path):
 
 def require_literal(root):
     found = defaultdict(dict)
-    for row in tercet.stats(root).rows():
+    for row in tercet.stats(root).records():
         found[row["operation"]][row["kind"], row["name"]] = row["seconds"], row["count"], row["first_s"], row["last_s"]
     assert found == {path.stem: literal(path) for path in (root / "labels").iterdir()}
 
@@ -78,7 +78,7 @@ def test_groups_against_students_and_welchs_intervals(tmp_path):
         for n, end in enumerate(own)
     ]
     (tmp_path / "labels.csv").write_text("video,start,end,verb,Surgeon\n" + "".join(rows))
-    first, second, third = (row for row in tercet.stats(tmp_path, by="surgeon").rows() if row["name"] == "cut")
+    first, second, third = (row for row in tercet.stats(tmp_path, by="surgeon").records() if row["name"] == "cut")
     assert (first["low"], first["high"]) == pytest.approx(
         scipy.stats.ttest_1samp(seconds["A"], 0).confidence_interval()
     )
@@ -98,5 +98,5 @@ def test_predictions_carry_the_error_that_their_models_run_measured(tmp_path, fr
         tercet.stats(tmp_path / "p", by="surgeon", threshold=0.01),
         tercet.stats(run.folder, threshold=0.01),
     ):
-        row = next(row for row in result.rows() if row["name"] == "grasper")
+        row = next(row for row in result.records() if row["name"] == "grasper")
         assert row["recall"] == pytest.approx(measured.recall) and "measured on 3 operations" in result.notes[0]

@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A dataset folder.")]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model folder, such as RUN/model.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="RUN/model, a packed file, or hf-hub:OWNER/NAME.")]
 Predictions = Annotated[Path, Argument(metavar="PREDICTIONS", help="A predictions folder, or one file of it.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 Labels = Annotated[Path, Option(help="The dataset that holds the true labels.")]
@@ -62,6 +62,23 @@ def _jobs(count: int | None, devices: int, slurm: bool, sbatch: list[str] | None
 
 def _print_json(content: Any) -> None:
     print(json.dumps(content, indent=1, allow_nan=False))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tercet {version('tercet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -225,6 +242,18 @@ def compare(
         _print_json(result.to_json())
     else:
         show.comparison(result, format)
+
+
+@app.command()
+def table(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Finished runs with the same split, or NAME=RUN.")],
+    format: Annotated[Literal["markdown", "latex"], Option(help="What to print.")] = "markdown",
+    protocol: Protocol = "official",
+    labels: Annotated[Path | None, Option(help="Score the runs again on this dataset.")] = None,
+) -> None:
+    """Print a paper's table: each run's mean and deviation over its folds."""
+    result = tercet.table(runs, protocol=protocol, labels=labels)
+    print(result.latex() if format == "latex" else result.markdown())
 
 
 @app.command()
@@ -395,6 +424,19 @@ def export(
     """Write a causal model as ONNX, checked against PyTorch."""
     exported = tercet.export(tercet.load(model, device="cpu", temporal=temporal) if temporal else model, out, fps=fps)
     print(f"{exported.path}: within {exported.difference:.1e} of PyTorch.")
+
+
+@app.command()
+def pack(
+    model: Model,
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write, such as ward.tercet.")],
+    licence: Annotated[str | None, Option(help="An identifier, such as apache-2.0.")] = None,
+    scores: Annotated[Path | None, Option(help="The JSON from `evaluate`, for the card.")] = None,
+) -> None:
+    """Write a model as one file, with a model card."""
+    print(
+        f"{tercet.pack(model, out, licence=licence, scores=scores)}: a ZIP file, whose README.md is the model's card."
+    )
 
 
 @app.command()

@@ -20,7 +20,7 @@ from tercet.files import atomic, digest, read_json, remove, remove_partial, writ
 from tercet.media.identity import Identity, picture_hash
 from tercet.media.images import resize
 from tercet.media.survey import SURVEYS, thumbnail
-from tercet.user_cache import cache_root, private_folder
+from tercet.user_cache import MODELS, cache_root, private_folder
 
 _VERSION = 1
 _DECODING = 3
@@ -143,6 +143,6 @@ def cache(*, clear: bool = False) -> list[CacheEntry]:
         hashed = "[0-9a-f]" * len(digest())
         for path in [*cache_root().glob(f"frames/{hashed}"), *cache_root().glob(f"{SURVEYS}/{hashed}.json")]:
             remove(path)
-        for name in ("tercet-compiled", PREVIEWS):
+        for name in ("tercet-compiled", PREVIEWS, MODELS):
             remove(cache_root() / name)
     return entries

@@ -13,20 +13,29 @@ from tercet.data.library import DRAFT_ADVICE
 from tercet.data.load import DEFAULT_FPS, EXPECTED, layout, load_dataset
 from tercet.data.operations import draft, operations_file
 from tercet.data.problems import Problem, refuse
-from tercet.errors import TercetError
-from tercet.files import PathLike, child
+from tercet.errors import TercetError, counted
+from tercet.files import PathLike, as_path, child
+from tercet.media.features import FeatureFile
 from tercet.media.identity import Identity
 from tercet.media.search import search
+from tercet.media.sources import Source
 from tercet.media.survey import identify
+from tercet.results import Tabular
 from tercet.vocabulary import NO_ACTIONS
 
 _NO_LABELS = "no labels"
 
 
-@dataclass(frozen=True)
-class Checked:
+@dataclass(frozen=True, repr=False)
+class Checked(Tabular):
     dataset: Dataset
     problems: list[Problem]
+
+    def __repr__(self) -> str:
+        return f"<Checked {self.dataset!r}: {counted(len(self.problems), 'problem')}, {'ok' if self.ok else 'not ok'}>"
+
+    def records(self) -> dict[str, list[str]]:
+        return {key: [getattr(each, key) for each in self.problems] for key in ("level", "message")}
 
     @property
     def draft(self) -> str | None:
@@ -82,8 +91,8 @@ class Checked:
 
 def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
     """Read a dataset and collect all its problems at once."""
-    root = None if isinstance(data, Dataset) else Path(data)
-    if root and root.is_dir() and not layout(root) and (operations_file(root) or search(root).sources):
+    root = None if isinstance(data, Dataset) else as_path(data, "a dataset")
+    if root and root.is_dir() and not layout(root) and (operations_file(root) or _videos_in(root)):
         return _without_labels(root, fps)
     dataset = load_dataset(data, fps)
     problems = list(dataset.problems)
@@ -99,6 +108,10 @@ def check(data: PathLike | Dataset, *, fps: float | None = None) -> Checked:
         else:
             problems.append(Problem("obstacle", "No labelled frame has an action."))
     return Checked(dataset, problems)
+
+
+def _videos_in(folder: Path) -> list[Source]:
+    return [source for source in search(folder).sources if not isinstance(source, FeatureFile)]
 
 
 def _without_labels(root: Path, fps: float | None) -> Checked:
@@ -118,8 +131,8 @@ def _without_labels(root: Path, fps: float | None) -> Checked:
 
 def draft_operations(folder: PathLike) -> str:
     """The text of an `operations.csv` for a folder's videos, with neutral names."""
-    root = Path(folder)
-    if not root.is_dir() or not (sources := search(child(root, "videos") or root).sources):
+    root = as_path(folder)
+    if not root.is_dir() or not (sources := _videos_in(child(root, "videos") or root)):
         raise TercetError(f"{root}: expected a folder that holds videos.")
     return draft(sources, root)
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from tercet.data.names import video_key
 from tercet.data.problems import Problem, refuse
+from tercet.errors import counted
 from tercet.files import digest
+from tercet.media.features import FeatureFile
 from tercet.media.sources import Source
 from tercet.vocabulary import Vocabulary
 
@@ -90,7 +92,7 @@ class Video:
         return [each for each in ids if each]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Dataset:
     root: Path
     format: str
@@ -100,6 +102,14 @@ class Dataset:
     phases: tuple[str, ...] = ()
     problems: list[Problem] = field(default_factory=list)
     """What the reader noticed. `check` adds to these."""
+
+    def __repr__(self) -> str:
+        return f"<Dataset in {self.root}: {counted(len(self.videos), 'video')}, {len(self.vocabulary)} classes>"
+
+    @property
+    def has_features(self) -> bool:
+        """In place of pictures."""
+        return any(isinstance(video.source, FeatureFile) for video in self.videos)
 
     def __getitem__(self, name: str) -> Video:
         return self._by_key[video_key(name)]

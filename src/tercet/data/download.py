@@ -8,7 +8,7 @@ from pathlib import Path
 from tercet.console import progress
 from tercet.data.load import layout
 from tercet.errors import TercetError
-from tercet.files import PathLike, children, partial_path, remove
+from tercet.files import PathLike, as_path, children, partial_path, remove
 from tercet.folders import require_empty, whole_folder
 
 URL = "https://s3.unistra.fr/camma_public/datasets/cholect50/CholecT50-Challenge-Validation.zip"
@@ -23,7 +23,7 @@ _TIMEOUT_S = 60
 
 def download(out: PathLike, *, accept_licence: bool = False, url: str = URL) -> Path:
     """Download and unpack the set as the dataset folder `out`. `url` can name a mirror."""
-    folder = Path(out)
+    folder = as_path(out)
     require_empty(folder)
     if not accept_licence:
         raise TercetError(

@@ -10,9 +10,10 @@ from tercet.data.library import DRAFT_ADVICE, MEDIA_FOLDERS, listed_library
 from tercet.data.load import layout, load_dataset
 from tercet.data.operations import operations_file
 from tercet.errors import TercetError, listing
-from tercet.files import PathLike, child
+from tercet.files import PathLike, as_path, child
+from tercet.media.features import FEATURE_SUFFIXES, FeatureFile
 from tercet.media.search import Found, search
-from tercet.media.sources import FrameFolder, Recording, Source, VideoFile
+from tercet.media.sources import Source, VideoFile
 from tercet.tables import is_table
 
 
@@ -35,7 +36,7 @@ class Archive:
 def read_inputs(inputs: Sequence[PathLike]) -> Archive:
     """Each is a video file, a frame folder, a folder of either, a dataset, or a table of operations."""
     result, named = Archive(), defaultdict[str, list[Source]](list)
-    for path in {path.absolute(): path for path in map(Path, inputs)}.values():
+    for path in {path.absolute(): path for path in map(as_path, inputs)}.values():
         for source in _sources_at(path, result):
             named[source.name.casefold()] += [source] * (source not in named[source.name.casefold()])
     for source, *others in named.values():
@@ -56,7 +57,7 @@ def find_sources(inputs: Sequence[PathLike]) -> dict[str, Source]:
 
 
 def one_source(video: PathLike | Source) -> Source:
-    if isinstance(video, Recording | FrameFolder):
+    if isinstance(video, Source):
         return video
     sources = find_sources([video])
     if len(sources) > 1:
@@ -66,7 +67,7 @@ def one_source(video: PathLike | Source) -> Source:
 
 def _sources_at(path: Path, result: Archive) -> list[Source]:
     if path.is_file() and not is_table(path):
-        return [VideoFile(path)]
+        return [FeatureFile(path) if path.suffix.lower() in FEATURE_SUFFIXES else VideoFile(path)]
     if not path.exists():
         raise TercetError(f"{path}: no such file or folder.")
     kind = layout(path)

@@ -15,7 +15,7 @@ from tercet.files import child
 from tercet.media.search import Found, search
 from tercet.media.sources import Source
 
-MEDIA_FOLDERS = "videos", "data", "images"
+MEDIA_FOLDERS = "videos", "data", "images", "features"
 DRAFT_ADVICE = "`tercet check FOLDER --draft` drafts an operations.csv, which names operations and joins their parts."
 
 
@@ -61,14 +61,19 @@ class Library:
     def _by_ending(self) -> dict[tuple[str, ...], list[tuple[Path, Meant]]]:
         endings = defaultdict(list)
         for path, meant in self.paths:
-            endings[_loosely(path.name)].append((path, meant))
+            for ending in {_loosely(path.name), _loosely(_bare(path, meant))}:
+                endings[ending].append((path, meant))
         return endings
 
     def find(self, name: str) -> Meant | None:
         """By an operation's name, or else by its file's or folder's. None unless exactly one fits."""
         if name not in self._meant:
             fits = [(path, meant) for path, meant in self._by_ending.get(_loosely(name), []) if _is_in(name, path)]
-            exact = [(path, meant) for path, meant in fits if video_key(path.name) == video_key(name)]
+            exact = [
+                (path, meant)
+                for path, meant in fits
+                if video_key(name) in map(video_key, (path.name, _bare(path, meant)))
+            ]
             own = [meant for path, meant in exact if path.name == meant.source.name and len(path.parts) == 1]
             found = set(own if own and not folders_of(name) else [meant for _, meant in exact or fits])
             self._meant[name] = found.pop() if len(found) == 1 else None
@@ -87,6 +92,11 @@ class Library:
         return f"'{name}' could be any of {listing(fits, 4)}." if fits else f"videos/ has no '{name}'."
 
 
+def _bare(path: Path, meant: Meant) -> str:
+    """A file's name without its suffix, which need not be a usual video's."""
+    return path.stem if path.stem == meant.source.name or meant.part is not None else path.name
+
+
 def _loosely(name: str) -> tuple[str, ...]:
     """The same whatever a spreadsheet or an upload does to leading zeros, spaces and brackets."""
     pieces = re.findall(r"\d+|[^\W\d_]+", key := video_key(name))
@@ -99,9 +109,12 @@ def _is_in(name: str, path: Path) -> bool:
     return all(_loosely(a) == _loosely(b) for a, b in zip(reversed(given), reversed(path.parent.parts), strict=False))
 
 
-def read_library(root: Path) -> Library:
-    """Of a dataset: the operations in its `operations.csv`, or else whatever its folder of videos holds."""
-    media, table = child(root, *MEDIA_FOLDERS), operations_file(root)
+def read_library(root: Path, usual: str) -> Library:
+    """Of a dataset: the operations in its `operations.csv`, or else whatever its folder of videos holds.
+
+    `usual` is that folder's name in the dataset's layout.
+    """
+    media, table = child(root, usual, *MEDIA_FOLDERS), operations_file(root)
     found = search(media) if media and media.is_dir() else Found()
     library = listed_library(table, found, media or root) if table else _found_library(found, media or root)
     for group in library.twins:

@@ -11,7 +11,7 @@ from tercet.data.names import video_key
 from tercet.data.operations import table_file
 from tercet.data.problems import Problem
 from tercet.errors import TercetError, listing
-from tercet.files import PathLike, child, children
+from tercet.files import PathLike, as_path, child, children
 from tercet.media.video import require_rate
 from tercet.tables import SUFFIXES
 
@@ -60,14 +60,14 @@ def load_dataset(data: PathLike | Dataset, fps: float | None = None) -> Dataset:
     """Read a dataset in any supported layout. `fps` is the rate at which timed labels are sampled."""
     if isinstance(data, Dataset):
         return data
-    root = Path(data)
+    root = as_path(data, "a dataset")
     require_rate(fps)
     if not root.is_dir():
         raise TercetError(f"{root}: {'is a file' if root.exists() else 'no such folder'}. Give the dataset's folder.")
     if (kind := layout(root)) is None:
         found = listing(path.name for path in children(root)) or "nothing"
         raise TercetError(f"{root}: not a dataset. Expected {EXPECTED}; found {found}.")
-    library = Library() if kind in ("esad", "voc") else read_library(root)
+    library = Library() if kind in ("esad", "voc") else read_library(root, "data" if kind == "cholect45" else "videos")
     dataset = _read(root, kind, library, fps or DEFAULT_FPS)
     dataset.problems = [*library.problems, *_misnamed_files(root), *dataset.problems, *_name(dataset, library)]
     return dataset

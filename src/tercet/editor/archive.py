@@ -12,7 +12,7 @@ from tercet.data.operations import read_about
 from tercet.editor.draft import Draft, Piece, new_id
 from tercet.errors import TercetError
 from tercet.files import PathLike, digest
-from tercet.media.sources import FrameFolder, Source
+from tercet.media.sources import FrameFolder, Recording, Source
 from tercet.media.times import Spans, merged
 from tercet.outputs.registry import output_named
 from tercet.predictions.folder import MANIFEST, Predictions
@@ -66,7 +66,7 @@ class Archive:
             raise TercetError(f"{name}: is not the video that was reviewed under this name. Use another --out.")
         if operation and isinstance(source, FrameFolder) and operation.fps != 1:
             raise TercetError(f"{name}: is a folder of frames at {operation.fps:g} a second, and a dataset's are at 1.")
-        files = [source.path] if isinstance(source, FrameFolder) else source.parts
+        files = source.parts if isinstance(source, Recording) else [source.path]
         about = read_about(source.location).get(video_key(source.name), {}) if is_table(source.location) else {}
         known = {"files": [str(path.resolve()) for path in files], "about": about}
         draft = earlier or Draft(

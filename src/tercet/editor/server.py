@@ -20,7 +20,7 @@ from tercet.editor.footage import encoded, pieces_of
 from tercet.editor.session import Session
 from tercet.editor.store import DRAFTS, LEDGER
 from tercet.errors import TercetError
-from tercet.files import PathLike
+from tercet.files import PathLike, as_path
 from tercet.folders import held
 from tercet.media.times import without
 from tercet.reports.pages import page
@@ -169,6 +169,6 @@ def review(predictions: PathLike, out: PathLike, *, source: PathLike | None = No
     """
     if not 0 <= port < 2**16:
         raise TercetError(f"Expected a port up to 65535; found {port}.")
-    if not (Path(out) / LEDGER).exists():
+    if not (as_path(out) / LEDGER).exists():
         require_outside(Path(out), [each for each in (predictions, source) if each])
-    return Review(Archive(Path(predictions), source), Path(out), port)
+    return Review(Archive(as_path(predictions), source), Path(out), port)

@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tercet.data.dataset import Dataset
 from tercet.data.load import load_dataset
-from tercet.errors import TercetError, listing
+from tercet.errors import TercetError, counted, listing
 from tercet.evaluation import uncertainty
 from tercet.evaluation.align import align
 from tercet.evaluation.evaluate import component_aps
@@ -19,9 +19,15 @@ from tercet.evaluation.protocols import ComponentAP, protocol_named
 from tercet.evaluation.uncertainty import Interval
 from tercet.files import PathLike
 from tercet.predictions.folder import Predictions
+from tercet.predictions.memory import GivenScores, open_scores, seeds_of
+from tercet.results import Tabular, bars, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _CLASSES_SHOWN = 10
-Methods = Mapping[str, PathLike | Sequence[PathLike]] | Sequence[PathLike]
+Methods = Mapping[str, GivenScores | Sequence[GivenScores]] | Sequence[PathLike]
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,8 @@ class Difference:
     moved_most: list[Moved]
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
     protocol: str
     methods: list[Method]
     differences: list[Difference]
@@ -65,6 +71,39 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{each.name} {each.mean_ap['ivt']:.1f}" for each in self.methods)
+        return f"<Comparison on {counted(len(self.videos), 'video')}. Triplet AP: {figures}>"
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each method and component, with its difference from the first method and that one's interval."""
+        rows = []
+        for method, gap in zip(self.methods, [None, *self.differences], strict=True):
+            for key, ap in method.mean_ap.items():
+                low, high = gap.intervals[key] if gap and gap.intervals else (None, None)
+                own = {
+                    "method": method.name,
+                    "component": key,
+                    "protocol": self.protocol,
+                    "seeds": method.seeds,
+                    "ap": ap,
+                }
+                deviation = method.seed_deviation[key] if method.seed_deviation else None
+                rows.append(
+                    own
+                    | {"seed_deviation": deviation, "difference": gap and gap.mean_ap[key], "low": low, "high": high}
+                )
+        return rows
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """Each method's gain in triplet AP on the first, with its interval."""
+        gains = {each.method: each.mean_ap["ivt"] for each in self.differences}
+        axes = bars(gains, f"Triplet AP (%), minus that of {literal(self.methods[0].name)}", axes)
+        for row, each in enumerate(self.differences):
+            if each.intervals:
+                axes.plot(each.intervals["ivt"], (row, row), color="black")
+        return axes
 
 
 @dataclass(frozen=True)
@@ -87,11 +126,12 @@ def compare(
 ) -> Comparison:
     """Compare each method with the first.
 
-    A method is a predictions folder, or several for its seeds. As text, that is `NAME=A,B,C` or a pattern with `*`.
-    With `overlap`, only the frames that all of them predict are scored; without it, any other frame is an error.
+    A method is whatever `evaluate` takes, or a list of those for its seeds. As text, that is `NAME=A,B,C` or a
+    pattern with `*`. With `overlap`, only the frames that all of them predict are scored. Without it, any
+    other frame is an error.
     """
     rules, groups = protocol_named(protocol), _groups(methods)
-    opened = {name: [Predictions.open(path) for path in paths] for name, paths in groups.items()}
+    opened = {name: [open_scores(path) for path in paths] for name, paths in groups.items()}
     everything = [each for group in opened.values() for each in group]
     dataset = load_dataset(labels, next((each.fps for each in everything if each.fps), None))
     notes: list[str] = []
@@ -126,12 +166,12 @@ def compare(
     )
 
 
-def _groups(methods: Methods) -> dict[str, list[PathLike]]:
-    named: list[tuple[str, list[PathLike]]] = []
+def _groups(methods: Methods) -> dict[str, list[GivenScores]]:
+    if isinstance(methods, str) or not isinstance(methods, Mapping | Sequence):
+        raise TercetError(f"Expected methods by name, or a list of folders; found {type(methods).__name__}.")
+    named: list[tuple[str, list[GivenScores]]] = []
     if isinstance(methods, Mapping):
-        named = [
-            (name, [each] if isinstance(each, str | os.PathLike) else list(each)) for name, each in methods.items()
-        ]
+        named = [(name, seeds_of(each)) for name, each in methods.items()]
     for text in [] if isinstance(methods, Mapping) else map(str, methods):
         name, _, paths = text.partition("=") if "=" in text and not Path(text).exists() else (text, "", text)
         patterns = [paths] if Path(paths).exists() else paths.split(",")
@@ -139,7 +179,10 @@ def _groups(methods: Methods) -> dict[str, list[PathLike]]:
     if len(named) < 2:
         raise TercetError("A comparison takes two or more methods.")
     for name, paths_of_seeds in named:
-        if not paths_of_seeds or len({Path(path).resolve() for path in paths_of_seeds}) < len(paths_of_seeds):
+        distinct = {
+            Path(each).resolve() if isinstance(each, str | os.PathLike) else id(each) for each in paths_of_seeds
+        }
+        if not paths_of_seeds or len(distinct) < len(paths_of_seeds):
             raise TercetError(f"{name}: expected a different folder for each seed; found {listing(paths_of_seeds)}.")
     names = [name for name, _ in named]
     return {name if names.count(name) == 1 else f"{name} ({n})": paths for n, (name, paths) in enumerate(named, 1)}

@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tercet.data.dataset import Dataset
 from tercet.data.load import load_dataset
-from tercet.errors import TercetError
+from tercet.errors import TercetError, counted
 from tercet.evaluation import diagnosis, further, uncertainty
 from tercet.evaluation.align import Aligned, Matched, align_classes, match
 from tercet.evaluation.events import Events, events
@@ -18,8 +18,13 @@ from tercet.evaluation.protocols import ComponentAP, Protocol, component_ap, pro
 from tercet.evaluation.verdict import verdict
 from tercet.files import PathLike
 from tercet.metrics import mean_present, top_k_hits
-from tercet.predictions.folder import Predictions
+from tercet.predictions.memory import GivenScores, open_scores
+from tercet.results import Tabular, bars
 from tercet.vocabulary import COMPONENTS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 TOP_K = (1, 5, 10, 20)
 
@@ -41,8 +46,8 @@ class OverFolds:
     deviation: dict[str, float | None]
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Tabular):
     """Figures are in percent, unless they say otherwise. A component that the vocabulary lacks is None."""
 
     protocol: str
@@ -76,9 +81,23 @@ class Evaluation:
         content = asdict(self)
         return {**content.pop("outputs"), **content}
 
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{key.upper()} {ap:.1f}" for key, ap in self.mean_ap.items() if ap is not None)
+        return f"<Evaluation of {counted(len(self.videos), 'video')}, {self.protocol} protocol. AP: {figures}>"
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each class that occurs, the whole triplets first."""
+        classes = ((key, name, each) for key, own in reversed(self.per_class.items()) for name, each in own.items())
+        return [{"component": key, "name": name, **asdict(each)} for key, name, each in classes if each.frames]
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """Each triplet's AP, the commonest first."""
+        classes = sorted(self.per_class.get("ivt", {}).items(), key=lambda item: -item[1].frames)
+        return bars({name: each.ap for name, each in classes if each.ap is not None}, "AP (%)", axes)
+
 
 def evaluate(
-    predictions: PathLike,
+    predictions: GivenScores,
     labels: PathLike | Dataset,
     *,
     protocol: str = "official",
@@ -88,10 +107,12 @@ def evaluate(
 ) -> Evaluation:
     """Score predictions against a dataset's labels.
 
+    They are a path, what `model.predict` returned, a list of those, or arrays of [frames, classes] by video.
+
     `overlap` leaves out labelled frames that have no prediction, and `allow_seen` admits videos that the model was
     trained or validated on. Without them, either is an error.
     """
-    rules, opened = protocol_named(protocol), Predictions.open(predictions)
+    rules, opened = protocol_named(protocol), open_scores(predictions)
     matched = match(opened, load_dataset(labels, opened.fps), overlap=overlap, allow_seen=allow_seen)
     outputs = further.output_scores(matched)
     if not further.has_triplets(matched) and ((parts := further.part_aps(matched)) or outputs):

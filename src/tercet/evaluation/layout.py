@@ -51,8 +51,13 @@ def _table(rows: Rows, style: str) -> str:
     return tabulate(rows[1:], rows[0], style, disable_numparse=True, colalign=alignment)
 
 
+def escaped(text: str) -> str:
+    """For Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+
+
 def markdown(rows: Rows) -> str:
-    return _table([[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in rows], "pipe")
+    return _table([list(map(escaped, row)) for row in rows], "pipe")
 
 
 def latex(rows: Rows) -> str:
@@ -82,14 +87,5 @@ def comparison_rows(result: Comparison) -> Rows:
 
 def comparison_csv(result: Comparison) -> str:
     """One row for each method and component, unrounded."""
-    rows: list[list[object]] = [
-        ["method", "component", "protocol", "seeds", "ap", "seed_deviation", "difference", "low", "high"]
-    ]
-    for method, gap in zip(result.methods, [None, *result.differences], strict=True):
-        for key, ap in method.mean_ap.items():
-            deviation = method.seed_deviation[key] if method.seed_deviation else None
-            bounds = gap.intervals[key] if gap and gap.intervals else (None, None)
-            rows.append(
-                [method.name, key, result.protocol, method.seeds, ap, deviation, gap and gap.mean_ap[key], *bounds]
-            )
-    return csv_text(rows)
+    rows = result.records()
+    return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])

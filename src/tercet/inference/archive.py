@@ -14,7 +14,7 @@ from tercet.console import say
 from tercet.data.inputs import read_inputs
 from tercet.data.load import require_outside
 from tercet.errors import TercetError
-from tercet.files import PathLike
+from tercet.files import PathLike, as_path
 from tercet.inference.predictor import Model, load
 from tercet.jobs import Jobs, Workers
 from tercet.media.sources import Source
@@ -70,7 +70,7 @@ def predict(
         say(f"Warning: {note}")
     if (exclude or show) and not overlay:
         raise TercetError("Scores hide nothing: --exclude and --show are for --overlay, `find` and `report`.")
-    require_outside(Path(out), paths)
+    require_outside(as_path(out), paths)
     loaded = model if isinstance(model, Model) else load(model)
     if online:
         loaded.require_causal()

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tercet.errors import TercetError
-from tercet.files import PathLike, write_json
+from tercet.files import PathLike, as_path, write_json
 from tercet.folders import require_empty, whole_folder
 from tercet.inference.live import Session
 from tercet.inference.onnx import OPSET, onnx_runtime, traced
@@ -87,10 +87,11 @@ def export(model: PathLike | Model, out: PathLike, *, fps: float | None = None) 
     `fps` is the rate at which it will be given frames: by default the model's own.
     """
     onnxruntime = onnx_runtime("Export")
-    require_empty(Path(out))
+    require_empty(as_path(out))
     path, temporal = (model.path, model.temporal) if isinstance(model, Model) else (model, ())
     loaded = load(path, device="cpu", precision="fp32", compile=False, temporal=temporal)
     loaded.require_causal()
+    loaded.require_pictures()
     rate = loaded.rate(fps)
     states = {
         f"{name}_{number}": tensor

@@ -17,6 +17,7 @@ from tercet.data.inputs import one_source
 from tercet.data.names import video_key
 from tercet.errors import TercetError
 from tercet.files import PathLike
+from tercet.inference.pictures import as_image
 from tercet.inference.predictor import Model, load
 from tercet.inference.recording import recording
 from tercet.media.captions import Caption
@@ -94,6 +95,7 @@ class Session:
         self._exclude, self._show = exclude, show if hide_outside else [(0.0, math.inf)]
         self.model = model if isinstance(model, Model) else load(model)
         self.model.require_causal()
+        self.model.require_pictures()
         self.fps = self.model.rate(fps)
         self._faster, self._slower = self.model.interleaving(self.fps)
         vocabulary = self.model.card.vocabulary
@@ -140,11 +142,11 @@ class Session:
         seconds = frame / self.fps if time_s is None else time_s
         if (tick := math.floor((seconds + TIME_SLACK_S) / self.watch.period)) > self._looked:
             self._looked = tick
-            self.watch.see(seconds, glance(_as_image(image), self.model.lookout).outside)
+            self.watch.see(seconds, glance(as_image(image), self.model.lookout).outside)
         if last and frame == last.frame:
             return last
         model = self.model
-        encoded, lit = model.encode([pixels[None].copy() for pixels in model.prepare(_as_image(image))])
+        encoded, lit = model.encode([pixels[None].copy() for pixels in model.prepare(as_image(image))])
         if (offset := frame % self._faster) not in self._states:
             self._states[offset] = model.network.empty_states()
         frames = model.runtime.put(np.array([frame]))
@@ -158,14 +160,6 @@ class Session:
             frame, seconds, model.classes, scores, list(actions), last is None, latency, hidden, values, partial
         )
         return self._last
-
-
-def _as_image(image: Image.Image | np.ndarray) -> Image.Image:
-    if isinstance(image, Image.Image):
-        return image if image.mode == "RGB" else image.convert("RGB")
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
-        raise TercetError(f"Expected a [height, width, 3] uint8 RGB frame; found {image.dtype} {list(image.shape)}.")
-    return Image.fromarray(image)
 
 
 def live(

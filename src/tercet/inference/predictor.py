@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from tercet.data.inputs import one_source
 from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.encoder import Encoder
+from tercet.inference.pictures import Pictures, is_in_memory, pictures_in
+from tercet.media.features import FeatureFile
 from tercet.media.images import resize
 from tercet.media.sources import Source
 from tercet.media.survey import Glance, find_outside, glance, identify, outside_spans
@@ -26,8 +29,10 @@ from tercet.media.video import require_rate
 from tercet.models.decoder import WindowModel
 from tercet.models.lookout import Lookout
 from tercet.models.network import Network, is_lit
+from tercet.models.spec import GIVEN_FEATURES
 from tercet.models.store import Stored
 from tercet.outputs.base import Encoded, Values
+from tercet.predictions.memory import as_array
 from tercet.predictions.scores import Scores
 from tercet.runtime import Runtime
 
@@ -100,60 +105,102 @@ class Model:
         images = dict(zip(self.resizings, map(self.runtime.images, pixels), strict=True))
         return [each(images[each.model.spec.resizing]) for each in self.encoders], is_lit(images[self.resizings[0]])
 
+    def __repr__(self) -> str:
+        backbones = " and ".join(member.frame.backbone for member in self.network.spec.members)
+        return f"<Model of {len(self.classes)} classes: {backbones}, on {self.runtime}>"
+
+    @property
+    def reads_features(self) -> bool:
+        return self.network.spec.members[0].frame.backbone == GIVEN_FEATURES
+
+    def require_pictures(self) -> None:
+        if self.reads_features:
+            raise TercetError(f"{self.path}: was trained on features, so it reads those, and no pictures.")
+
     def predict(
         self,
-        video: PathLike | Source,
+        video: PathLike | Source | Pictures,
         *,
         online: bool = False,
         fps: float | None = None,
         features: bool = False,
         stop: threading.Event | None = None,
     ) -> Scores:
-        """Score one video file or frame folder.
+        """Score one video file or frame folder, an image, or the frames of one video in an array or an iterator.
 
-        `online` refuses a model that looks at later frames. `fps` is a frame folder's rate, or the rate at which to
+        `online` refuses a model that looks at later frames. `fps` is the rate of frames, or the rate at which to
         sample a video. With `features`, the result also holds each frame's pooled features. Another thread can
         set `stop` to end it.
         """
         if online:
             self.require_causal()
-        source, rate = one_source(video), self.rate(fps)
+        rate, source = self.rate(fps), None if is_in_memory(video) else one_source(video)  # type: ignore[arg-type]
         needed = self.network.reads | ({"features"} if features else set())
-        expected = source.frame_ids(rate)
-        self.expect(len(expected))
-        glances: dict[int, Glance] = {}
-        lit, parts = [], []
-        with progress(source.name, len(expected)) as advance:
-            for seen, pixels in ahead(self._batches(source, rate)):
+        if self.reads_features or isinstance(source, FeatureFile):
+            return self._from_features(video, source, rate)
+        expected = source.frame_ids(rate) if source else None
+        self.expect(0 if expected is None else len(expected))
+        name, glances, lit, parts = source.name if source else "frames", dict[int, Glance](), [], []
+
+        def look(image: Image.Image) -> tuple[Glance, list[np.ndarray]]:
+            return glance(image, self.lookout), self.prepare(image)
+
+        looks = source.read(rate, look) if source else enumerate(map(look, pictures_in(video)))
+        with progress(name, None if expected is None else len(expected)) as advance:
+            for seen, pixels in ahead(self._batches(looks)):
                 if stop and stop.is_set():
                     raise TercetError("Interrupted.")
                 with self._busy:
                     encoded, bright = self.encode(pixels)
-                parts.append([{name: each[name] for name in needed & each.keys()} for each in encoded])
+                parts.append([{key: each[key] for key in needed & each.keys()} for each in encoded])
                 glances |= seen
                 lit.append(bright)
                 advance(len(seen))
         if not glances:
-            raise TercetError(f"{source.path}: is too short to hold a frame.")
-        frames = np.array(list(glances), np.int64)
-        damaged = spans_of(np.setdiff1d(expected, frames), rate)
+            raise TercetError(f"{source.path}: is too short to hold a frame." if source else "There are no frames.")
+        whole = [
+            {key: torch.cat([batch[key] for batch in each]) for key in each[0]} for each in zip(*parts, strict=True)
+        ]
+        scores = self._scores(name, whole, np.array(list(glances), np.int64), torch.cat(lit), rate)
+        pooled = torch.cat([each["features"] for each in whole], dim=1).cpu().numpy() if features else None
+        scores = replace(scores, features=pooled, outside=outside_spans(glances.items(), rate))
+        return self._of_source(scores, source, rate, glances) if source else scores
+
+    def _of_source(self, scores: Scores, source: Source, fps: float, glances: dict[int, Glance]) -> Scores:
+        """With what is known of the video that they are of."""
+        damaged = spans_of(np.setdiff1d(source.frame_ids(fps), scores.frames), fps)
         for note in source.notes() + [damage_note(source.name, damaged)] * bool(damaged):
             say(f"Warning: {note}")
-        whole = [
-            {name: torch.cat([batch[name] for batch in each]) for name in each[0]} for each in zip(*parts, strict=True)
-        ]
-        probabilities, outputs = self._finish(whole, frames, torch.cat(lit), rate)
-        pooled = torch.cat([each["features"] for each in whole], dim=1).cpu().numpy() if features else None
-        too_far_apart = rate < 1 and source.has_clock
-        outside = find_outside(source, rate, self.lookout) if too_far_apart else outside_spans(glances.items(), rate)
-        identity = identify(source, rate, glances)
-        return Scores(
-            source.name, frames, probabilities, frames / rate, self.classes, pooled, outside, identity, outputs, damaged
-        )
+        too_far_apart = fps < 1 and source.has_clock
+        outside = find_outside(source, fps, self.lookout) if too_far_apart else scores.outside
+        identity = identify(source, fps, glances)
+        return replace(scores, outside=outside, identity=identity, damaged=damaged, fingerprint=source.fingerprint)
 
-    def _batches(self, source: Source, fps: float) -> Iterator[tuple[dict[int, Glance], list[np.ndarray]]]:
-        frames = source.read(fps, lambda image: (glance(image, self.lookout), self.prepare(image)))
-        while batch := dict(itertools.islice(frames, self.batch_size)):
+    def _from_features(self, given: Any, source: Source | None, fps: float) -> Scores:
+        if isinstance(source, FeatureFile) and not self.reads_features:
+            raise TercetError(f"{source.path}: is an array of features, and this model reads pictures.")
+        if isinstance(source, FeatureFile):
+            values = source.features(frames := source.frame_ids(fps))
+        elif source is None:
+            frames = np.arange(len(values := np.atleast_1d(as_array(given, "features")).astype(np.float32)))
+        else:
+            raise TercetError(f"{source.path}: holds pictures, and this model reads features.")
+        models = [member.frame for member in self.network.each()]
+        if values.shape[1:] != (models[0].width,) or not len(values):
+            raise TercetError(f"Expected features of [frames, {models[0].width}]; found {list(values.shape)}.")
+        encoded = [model.heads(model.backbone(self.runtime.put(values))) for model in models]
+        lit = self.runtime.put(np.ones(len(frames), bool))
+        scores = self._scores(source.name if source else "features", encoded, frames, lit, fps)
+        return replace(scores, outside=[], fingerprint=source.fingerprint if source else "")
+
+    def _scores(self, name: str, encoded: list[Encoded], frames: np.ndarray, lit: torch.Tensor, fps: float) -> Scores:
+        probabilities, outputs = self._finish(encoded, frames, lit, fps)
+        return Scores(name, frames, probabilities, frames / fps, self.classes, outputs=outputs, card=self.card)
+
+    def _batches(
+        self, looks: Iterator[tuple[int, tuple[Glance, list[np.ndarray]]]]
+    ) -> Iterator[tuple[dict[int, Glance], list[np.ndarray]]]:
+        while batch := dict(itertools.islice(looks, self.batch_size)):
             seen, prepared = zip(*batch.values(), strict=True)
             yield dict(zip(batch, seen, strict=True)), [np.stack(each) for each in zip(*prepared, strict=True)]
 
@@ -184,7 +231,7 @@ def load(
     compile: bool | None = None,
     temporal: str | Sequence[str] = (),
 ) -> Model:
-    """Load a model folder. It needs no network. `compile` is left to the amount of work unless it is given.
+    """Load a model: a folder, a packed file, or hf-hub:OWNER/NAME. `compile` is left to the amount of work by default.
 
     A model that was trained with a user's own temporal model needs that code again, as `temporal="module:Name"`.
     """

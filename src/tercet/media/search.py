@@ -6,6 +6,7 @@ from pathlib import Path
 from tercet.errors import TercetError, listing
 from tercet.files import children
 from tercet.media.container import open_video
+from tercet.media.features import FEATURE_SUFFIXES, FeatureFile
 from tercet.media.images import IMAGE_SUFFIXES
 from tercet.media.sources import FrameFolder, Source, VideoFile
 from tercet.media.video import VIDEO_SUFFIXES
@@ -24,9 +25,16 @@ class Found:
         return others * bool(self.others) + list(self.unusable.values())
 
 
-def search(folder: Path, found: Found | None = None, above: frozenset[Path] = frozenset()) -> Found:
-    """Look at any depth. The folder itself is a source if it holds frames."""
-    found = found or Found()
+def search(folder: Path) -> Found:
+    """Look at any depth. The folder itself is a source if it holds frames. Arrays count if nothing else does."""
+    found = _search(folder, Found(), frozenset())
+    if not found.sources:
+        found.sources = [FeatureFile(path) for path in found.others if path.suffix.lower() in FEATURE_SUFFIXES]
+        found.others = [path for path in found.others if path.suffix.lower() not in FEATURE_SUFFIXES]
+    return found
+
+
+def _search(folder: Path, found: Found, above: frozenset[Path]) -> Found:
     if (real := folder.resolve()) in above:  # A link that leads back.
         return found
     try:
@@ -38,7 +46,7 @@ def search(folder: Path, found: Found | None = None, above: frozenset[Path] = fr
     rest, before = [path for path in entries if path.suffix.lower() not in IMAGE_SUFFIXES], len(found.sources)
     for path in sorted(rest, key=Path.is_dir):
         if path.is_dir():
-            search(path, found, above | {real})
+            _search(path, found, above | {real})
         elif path.suffix.lower() in VIDEO_SUFFIXES or _opens(path):
             found.sources.append(VideoFile(path))
         else:

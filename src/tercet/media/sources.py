@@ -15,10 +15,11 @@ from PIL import Image
 
 from tercet.console import clock
 from tercet.errors import TercetError, listing
-from tercet.files import children, digest
+from tercet.files import children, digest, file_print, file_stamp
 from tercet.media import video
 from tercet.media.container import open_video, period
 from tercet.media.encode import Picture
+from tercet.media.features import FeatureFile
 from tercet.media.images import IMAGE_SUFFIXES, opens, read_image
 from tercet.media.numbering import other_scale
 from tercet.media.threads import in_order
@@ -26,14 +27,8 @@ from tercet.media.times import TIME_SLACK_S, Spans, in_words, merged, sample_cou
 
 T = TypeVar("T")
 _FINGERPRINT_SAMPLES = 16
-_FINGERPRINT_BYTES = 65_536
 _WORKERS = min(os.cpu_count() or 1, 32)
 _NUMBERED = re.compile(r"(.*?)(\d{1,12})")
-
-
-def _stamp(path: Path) -> tuple[str, int, int, int]:
-    status = path.stat()
-    return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class Recording:
@@ -142,12 +137,12 @@ class Recording:
     @cached_property
     def fingerprint(self) -> str:
         """Recognises the content under any name."""
-        prints = [_file_print(part) for part in self.parts]
+        prints = [file_print(part) for part in self.parts]
         return "content:" + (prints[0] if len(prints) == 1 else digest(prints))
 
     def stamp(self) -> str:
         """Changes whenever a file does."""
-        return digest(*map(_stamp, self.parts))
+        return digest(*map(file_stamp, self.parts))
 
     def read(
         self, fps: float, prepare: Callable[[Image.Image], T], wanted: Sequence[int] | None = None
@@ -156,15 +151,6 @@ class Recording:
         ids, seek_after = (self.frame_ids(fps).tolist(), math.inf) if wanted is None else (wanted, self._seek_after)
         for number, frame in video.sample(self.decode, fps, ids, seek_after):
             yield number, prepare(video.to_image(frame))
-
-
-def _file_print(path: Path) -> str:
-    size, chunks = path.stat().st_size, []
-    with path.open("rb") as file:
-        for offset in np.linspace(0, max(size - _FINGERPRINT_BYTES, 0), _FINGERPRINT_SAMPLES, dtype=np.int64):
-            file.seek(int(offset))
-            chunks.append(file.read(_FINGERPRINT_BYTES))
-    return digest(size, *chunks)
 
 
 @dataclass(frozen=True)
@@ -285,7 +271,7 @@ class FrameFolder:
 
     def stamp(self) -> str:
         """Changes whenever an image does."""
-        return digest([_stamp(self.path / name) for name in self.files.values()])
+        return digest([file_stamp(self.path / name) for name in self.files.values()])
 
     def read(
         self, fps: float, prepare: Callable[[Image.Image], T], wanted: Sequence[int] | None = None
@@ -300,4 +286,4 @@ class FrameFolder:
         return in_order(load, sorted(self.files) if wanted is None else wanted, _WORKERS)
 
 
-Source = Recording | FrameFolder
+Source = Recording | FrameFolder | FeatureFile

@@ -14,7 +14,7 @@ from torch import nn
 from tercet.errors import TercetError, suggestion
 from tercet.models.checkpoints import load_whole
 from tercet.models.presets import PRESETS
-from tercet.models.spec import FrameSpec
+from tercet.models.spec import GIVEN_FEATURES, FrameSpec
 
 _FINE_ENOUGH = 12
 """Cells along a map's side."""
@@ -30,8 +30,26 @@ class Traits(NamedTuple):
     width: int = 0
 
 
+class Standardised(nn.Module):
+    """In place of a backbone, for a user's own features: it gives each a mean of 0 and a deviation of 1."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.head_hidden_size = width
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return (features - self.mean) / self.deviation
+
+
 def create(name: str, plain_relu: bool = False, **arguments: Any) -> Any:
     """`plain_relu` puts ReLU in the place of a MetaFormer's StarReLU."""
+    if name == GIVEN_FEATURES:
+        return Standardised(**arguments)
     backbone: Any = timm.create_model(name, num_classes=0, **arguments)
     for path, module in list(backbone.named_modules()) if plain_relu else []:
         if isinstance(module, timm.models.metaformer.StarReLU):

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tercet.errors import TercetError
-from tercet.files import PathLike
+from tercet.files import PathLike, as_path
 from tercet.folders import require_empty, whole_folder
-from tercet.models.spec import MemberSpec, ModelSpec
+from tercet.models.spec import GIVEN_FEATURES, MemberSpec, ModelSpec
 from tercet.models.store import LOOKOUT, Stored, prefixed, read_spec, save_model, under
 from tercet.predictions.card import Card
 from tercet.predictions.thresholds import thresholds_of
@@ -23,7 +23,7 @@ def _layout(card: Card) -> object:
 
 def ensemble(models: Sequence[PathLike], out: PathLike) -> Path:
     """Save a model that averages the probabilities of finished models. Each of them has an equal say."""
-    require_empty(Path(out))
+    require_empty(as_path(out))
     specs = [read_spec(model) for model in models]
     if len(specs) < 2:
         raise TercetError("An ensemble takes two or more models.")
@@ -33,6 +33,8 @@ def ensemble(models: Sequence[PathLike], out: PathLike) -> Path:
     for model, spec in zip(models, specs, strict=True):
         if _layout(spec.card) != _layout(specs[0].card):
             raise TercetError(f"{model}: has other classes or another frame rate than {models[0]}.")
+        if (spec.members[0].frame.backbone == GIVEN_FEATURES) != (specs[0].members[0].frame.backbone == GIVEN_FEATURES):
+            raise TercetError(f"Of {model} and {models[0]}, one reads pictures and the other features.")
         if spec.average == "logits" and len(spec.members) > 1:
             raise TercetError(f"{model}: averages its members' logits, so it cannot join an average of probabilities.")
         stored, total = Stored(model).weights, sum(member.weight for member in spec.members)

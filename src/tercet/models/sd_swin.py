@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tercet.data.official import SPLITS
 from tercet.errors import TercetError
-from tercet.files import PathLike
+from tercet.files import PathLike, as_path
 from tercet.folders import require_empty, whole_folder
 from tercet.models.backbone import frame_spec
 from tercet.models.frame import FrameModel
@@ -104,7 +104,7 @@ def _fold(path: Path, given: int | None) -> int:
 def import_sd_swin(files: PathLike | Sequence[PathLike], out: PathLike, *, fold: int | None = None) -> Path:
     """Save released `.pth` files as a model. Several become an ensemble of logits, as in the 2023 paper."""
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
-    require_empty(Path(out))
+    require_empty(as_path(out))
     folds = sorted({_fold(path, fold) for path in paths})
     members: list[MemberSpec] = []
     weights: dict[str, torch.Tensor] = {}

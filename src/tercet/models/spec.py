@@ -1,18 +1,31 @@
 """The content of `model.json`: everything needed to rebuild a model's networks."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from tercet.predictions.card import Card
 from tercet.records import Record
 
+GIVEN_FEATURES = "features"
+"""Stands for the backbone of a model that reads a user's own features, and no pictures."""
+_Architecture = Annotated[str, Field(pattern=r"^\w+$")]
+"""timm would take a name with a colon for something to download or to read from disk."""
+
+
+def _only_shapes(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Other arguments would have timm fetch or unpickle whatever a stranger's model names."""
+    if loading := [key for key in arguments if re.match("pretrained|checkpoint|cache|kwargs", key)]:
+        raise ValueError(f"a model's backbone may not have the argument {loading[0]}")
+    return arguments
+
 
 class FrameSpec(Record):
-    backbone: str
-    """An architecture in timm's registry."""
-    backbone_args: dict[str, Any] = {}
-    image_size: int
+    backbone: _Architecture
+    """One in timm's registry, or `GIVEN_FEATURES`."""
+    backbone_args: Annotated[dict[str, Any], AfterValidator(_only_shapes)] = {}
+    image_size: int = Field(ge=1, le=4096)
     antialias: bool = True
     """False for weights that were trained on OpenCV's plain bilinear resize."""
     mean: tuple[float, float, float]
@@ -106,5 +119,5 @@ class ModelSpec(Record):
     card: Card
     members: list[MemberSpec] = Field(min_length=1)
     average: Literal["probabilities", "logits"] = "probabilities"
-    lookout: str | None = None
+    lookout: _Architecture | None = None
     """The architecture that takes a second look at frames that may be from outside the body."""

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from tercet.errors import TercetError
-from tercet.files import PathLike, atomic, children, digest, read_json, write_json
+from tercet.files import PathLike, as_path, atomic, children, digest, read_json, write_json
 from tercet.folders import held
+from tercet.models.backbone import HUB
 from tercet.models.frame import FrameModel
 from tercet.models.lookout import Lookout
 from tercet.models.network import Custom, Network
+from tercet.models.packed import SPEC, WEIGHTS, fetched, unpacked
 from tercet.models.spec import ModelSpec
 from tercet.records import read_record
 
-SPEC = "model.json"
-WEIGHTS = "weights.safetensors"
 LOOKOUT = "lookout."
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -84,8 +84,12 @@ def checked_weights(model: PathLike) -> bytes:
 
 
 def model_folder(model: PathLike) -> Path:
-    """The folder that holds `model.json`: the one given, or a run's `model`."""
-    path = Path(model)
+    """The folder that holds `model.json`: the one given, a run's `model`, or the cache's copy of a packed model."""
+    path = as_path(model, "a model")
+    if path.as_posix().startswith(HUB) and not path.exists():
+        return fetched(path.as_posix().removeprefix(HUB))
+    if path.is_file() and path.name != SPEC:
+        return unpacked(path)
     for folder in (path, path / "model", path.parent if path.name == SPEC else path):
         if (folder / SPEC).is_file():
             return folder
@@ -104,11 +108,17 @@ class Stored:
 
     def __init__(self, model: PathLike) -> None:
         self.folder, self.spec = model_folder(model), read_spec(model)
-        self.weights = safetensors.torch.load(checked_weights(self.folder))
+        try:
+            self.weights = safetensors.torch.load(checked_weights(self.folder))
+        except safetensors.SafetensorError as error:
+            raise TercetError(f"{self.folder}: cannot read its {WEIGHTS} ({error}).") from None
 
     def _filled(self, make: Callable[[], M], prefix: str) -> M:
-        with torch.random.fork_rng([]):
-            module = make()
+        try:
+            with torch.random.fork_rng([]):
+                module = make()
+        except (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise TercetError(f"{self.folder}: cannot build the model in its {SPEC} ({error}).") from error
         own = {name: each for name, each in under(prefix, self.weights).items() if not name.startswith(LOOKOUT)}
         try:
             module.load_state_dict(own)

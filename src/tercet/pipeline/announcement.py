@@ -37,11 +37,11 @@ def announce(job: Job, numbers: list[int], at_once: int, *, timed: bool) -> None
             say(f"  {job.prefix(number)}set for {count:,} frames: {words}")
     for stage in plan.listed.values():
         say(f"  {stage.label}" + (f": {stage.detail()}" if stage.detail() else ""))
-    chosen = any(stage.inputs.validation for stage in trained)
+    chosen = any(job.folds[number - 1].validation for number in numbers)
     selects = any(member.selects for member in job.recipe.each_member())
     rough = ", give or take what validation chooses" if chosen and selects and len(trained) > len(numbers) else ""
     say(f"In all: {counted(len(plan.listed), 'stage')} and {counted(plan.epochs, 'epoch')} of frame models{rough}.")
-    if timed:
+    if timed and trained:
         run, cache = map(gigabytes, disk_needs(trained, at_once))
         say(f"It needs {run} of disk in {job.folder}, and {cache} for frames in {cache_root()}.")
     if timed and (seconds := training_seconds(trained)):

@@ -90,7 +90,7 @@ def _held_out(built: Built) -> Iterator[tuple[Validation, np.ndarray]]:
     else:
         files = {(built.temporal or built.frame).folder / VALIDATION_SCORES: built.inputs}
     for file, inputs in files.items():
-        validation = Validation(inputs, built.settings.image_size, built.spec(), built.settings)
+        validation = Validation(inputs, built.settings.picture_size, built.spec(), built.settings)
         yield validation, validation.final(np.load(file))
 
 

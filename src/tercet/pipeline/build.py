@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tercet.models.spec import FrameSpec, MemberSpec
+from tercet.models.spec import GIVEN_FEATURES, FrameSpec, MemberSpec
 from tercet.pipeline.feature_stages import FeatureStage, HeadStage, TemporalStage
 from tercet.pipeline.frame_stage import FrameStage, shares_of
+from tercet.pipeline.given_features import GivenFeaturesStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.members import MemberSettings
 from tercet.pipeline.out_of_fold import OutOfFoldStage, folds_of, scored_by
@@ -16,7 +17,7 @@ from tercet.pipeline.teachers import Search, teach
 from tercet.records import Record
 
 _USUAL_SPREAD = 0.7
-"""For out-of-fold heads, where the model's own has no `head_prior`."""
+"""For out-of-fold heads and those on given features, where the model's own has no `head_prior`."""
 
 
 class Choices(Record):
@@ -82,17 +83,23 @@ def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit:
 def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, earlier: Choices | None) -> Built:
     """`earlier` is what a pass with validation videos chose, if there was one."""
     given = earlier or Choices()
-    built = _frame_model(settings, inputs, stages, prefix, given)
+    if from_features := settings.backbone == GIVEN_FEATURES:
+        linear = GivenFeaturesStage(
+            f"{prefix}features", inputs, settings.residual, settings.head_prior or _USUAL_SPREAD
+        )
+        built = Built(settings, inputs, stages.get(linear), None)
+    else:
+        built = _frame_model(settings, inputs, stages, prefix, given)
     if settings.temporal:
         stage = TemporalStage(
             f"{prefix}temporal model",
             settings.temporal,
-            _features(built, built.inputs, stages, prefix, for_head=False),
+            built.frame.folder if from_features else _features(built, built.inputs, stages, prefix, for_head=False),
             inputs,
             settings.device,
             settings.precision,
             settings.seed,
-            settings.image_size,
+            settings.picture_size,
             given.temporal_epoch,
         )
         return replace(built, temporal=stages.get(stage))

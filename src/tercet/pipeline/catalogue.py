@@ -5,6 +5,7 @@ from pathlib import Path
 from tercet.errors import TercetError, suggestion
 from tercet.files import PathLike, read_yaml
 
+FEATURE_RECIPE = "features"
 DEFAULT_RECIPE = "tercet"
 
 

@@ -12,7 +12,7 @@ from tercet.methods.losses import LOSSES
 from tercet.methods.temporal import TemporalSettings
 from tercet.methods.terl import TerlSettings
 from tercet.models.presets import PRESETS, Preset
-from tercet.models.spec import FrameSpec, MemberSpec, SmoothingSpec
+from tercet.models.spec import GIVEN_FEATURES, FrameSpec, MemberSpec, SmoothingSpec
 from tercet.models.store import read_spec
 from tercet.outputs.phase import labelled_phases
 from tercet.outputs.registry import FURTHER
@@ -73,6 +73,11 @@ class FrameSettings(Settings):
     def preset(self) -> Preset | None:
         """The foundation model that it starts from."""
         return PRESETS.get(self.backbone) if self.weights != "none" and not self.init else None
+
+    @property
+    def picture_size(self) -> int | None:
+        """None for a model that reads features."""
+        return None if self.backbone == GIVEN_FEATURES else self.image_size
 
     def learns(self, output: str) -> bool:
         return bool({output, "all"} & set(self.outputs)) or (output == "phase" and self.phase)
@@ -152,6 +157,9 @@ class MemberSettings(FrameSettings):
 
     @model_validator(mode="after")
     def _teacher_is_sound(self) -> "MemberSettings":
+        pictured = [key for key in ("terl", "distill", "init", "calibrate", "outputs", "phase") if getattr(self, key)]
+        if self.picture_size is None and pictured:
+            raise ValueError(f"{pictured[0]} needs pictures, and this backbone reads features. Leave it out.")
         if self.distill and max(self.distill.from_epochs or [0]) > (epochs := self.teacher().epochs):
             raise ValueError(f"distill.from_epochs goes past the teacher's {epochs} epochs.")
         return self

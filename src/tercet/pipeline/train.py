@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tercet.console import say
 from tercet.data.check import check
@@ -10,14 +11,15 @@ from tercet.data.dataset import Dataset
 from tercet.data.load import require_outside
 from tercet.data.problems import summarised
 from tercet.data.splits import Fold, hold_out, make_folds
-from tercet.errors import TercetError, listing
+from tercet.errors import TercetError, counted, listing
 from tercet.evaluation.evaluate import Evaluation, over_folds
-from tercet.files import PathLike
+from tercet.evaluation.layout import figure
+from tercet.files import PathLike, as_path
 from tercet.folders import held
 from tercet.jobs import Jobs, Workers
 from tercet.pipeline.announcement import announce
 from tercet.pipeline.assembly import lookout_for
-from tercet.pipeline.catalogue import DEFAULT_RECIPE
+from tercet.pipeline.catalogue import DEFAULT_RECIPE, FEATURE_RECIPE
 from tercet.pipeline.job import Job
 from tercet.pipeline.more import usable
 from tercet.pipeline.overrides import Overrides
@@ -25,12 +27,16 @@ from tercet.pipeline.recipe import Recipe, load_recipe
 from tercet.pipeline.run import claim
 from tercet.pipeline.stage import on_main_process
 from tercet.pipeline.unlabelled import default_budget, pick
+from tercet.results import Tabular, bars
 from tercet.runtime import gpus_for
 from tercet.training.distributed import World
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-@dataclass(frozen=True)
-class Run:
+
+@dataclass(frozen=True, repr=False)
+class Run(Tabular):
     """What `train` made. Folds count from 1; a run without folds has only number 1."""
 
     folder: Path
@@ -45,6 +51,19 @@ class Run:
         if len(self.models) > 1:
             raise TercetError(f"{self.folder}: has a model for each fold. Pick one from `models`.")
         return next(iter(self.models.values()))
+
+    def __repr__(self) -> str:
+        score = f", triplet AP {figure(*self.summary()['ivt'])}" if "ivt" in self.summary() else ""
+        return f"<Run in {self.folder}: {counted(len(self.models), 'model')}{score}>"
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{"fold": number, **each.mean_ap} for number, each in self.evaluations.items()]
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """Each fold's triplet AP."""
+        return bars(
+            {f"Fold {n}": each.mean_ap["ivt"] or 0 for n, each in self.evaluations.items()}, "Triplet AP (%)", axes
+        )
 
     def summary(self) -> dict[str, tuple[float, float | None]]:
         """Each AP's mean and sample standard deviation over the folds."""
@@ -78,16 +97,20 @@ def train(
 
     Under torchrun or srun, the processes train together; all but the first return a run with no models.
     """
-    settings, folder = load_recipe(recipe or DEFAULT_RECIPE, set), Path(out)
+    settings, folder = load_recipe(recipe or DEFAULT_RECIPE, set), as_path(out)
     archive = list(unlabelled) if isinstance(unlabelled, Sequence) and not isinstance(unlabelled, str) else [unlabelled]
 
     def lead(world: World) -> Run:
+        nonlocal settings
         workers = jobs if isinstance(jobs, Workers) else Workers(jobs, gpus_for(settings.device) * (world.size == 1))
         if world.size > 1 and not workers.in_process:
             raise TercetError(
                 "torchrun and srun start the processes themselves: leave out --jobs, --devices and --slurm."
             )
         dataset = _trainable(data, settings)
+        if dataset.has_features and recipe is None:
+            settings = load_recipe(FEATURE_RECIPE, set)
+        _require_same_kind(dataset, settings, bool(more or archive or teacher))
         further = usable(more, dataset, settings)
         require_outside(folder, [each.root for each in (dataset, *further)] + archive)
         folds = make_folds(dataset, split) if split else [_for_use(dataset, settings)]
@@ -131,6 +154,15 @@ def _trainable(data: PathLike | Dataset, recipe: Recipe) -> Dataset:
     for problem in summarised(checked.problems) if not isinstance(data, Dataset) else []:
         say(f"Warning: {problem.message}")
     return checked.dataset
+
+
+def _require_same_kind(dataset: Dataset, recipe: Recipe, has_more: bool) -> None:
+    if any((each.picture_size is None) != dataset.has_features for each in recipe.frame_models()):
+        advice = f"Use --recipe {FEATURE_RECIPE}" if dataset.has_features else "Give it a folder with features/ alone"
+        has, reads = ("features", "pictures") if dataset.has_features else ("pictures", "features")
+        raise TercetError(f"{dataset.root}: has {has}, and the recipe {recipe.name} reads {reads}. {advice}.")
+    if dataset.has_features and has_more:
+        raise TercetError(f"{dataset.root}: has features, which take no further datasets, --unlabelled or --teacher.")
 
 
 def _for_use(dataset: Dataset, recipe: Recipe) -> Fold:

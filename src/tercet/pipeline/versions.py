@@ -8,6 +8,7 @@ METHOD_VERSIONS = {
     "frame": 2,
     "terl": 1,
     "features": 1,
+    "given-features": 1,
     "head": 1,
     "out-of-fold": 1,
     "soft-labels": 1,

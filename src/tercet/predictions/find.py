@@ -18,7 +18,7 @@ from tercet.predictions.folder import Predictions
 from tercet.predictions.footage import Footage
 from tercet.predictions.operation import Operation, read_operation
 from tercet.predictions.redaction import Redaction
-from tercet.predictions.segments import Segment
+from tercet.predictions.segments import Segment, Segments
 from tercet.vocabulary import class_key
 
 
@@ -49,7 +49,7 @@ def find(
     show: PathLike | None = None,
     hide_outside: bool = True,
     threshold: float | None = None,
-) -> list[Segment]:
+) -> Segments:
     """Every segment of the matching classes. With `clips`, each is also written to that folder as an MP4 file.
 
     No segment or clip has time that is outside the body, or in the table `exclude` (video, start, end). `show` is such
@@ -75,7 +75,7 @@ def find(
         plans[name] = operation.fps, operation.hidden.spans
         notes.add(operation.threshold_note)
     say(" ".join(sorted(notes)))
-    return found if clips is None else _with_clips(found, footage, plans, Path(clips))
+    return Segments(found if clips is None else _with_clips(found, footage, plans, Path(clips)))
 
 
 def _among(operation: Operation, wanted: set[str]) -> list[Segment]:

@@ -12,8 +12,9 @@ from filelock import FileLock
 from tercet.data.dataset import Dataset, Video
 from tercet.data.inputs import read_inputs
 from tercet.errors import TercetError, listing
-from tercet.files import PathLike, atomic, children, write_json
+from tercet.files import PathLike, as_path, atomic, children, write_json
 from tercet.folders import delete_written, held
+from tercet.media.features import FeatureFile
 from tercet.media.identity import Identity
 from tercet.media.sources import Source
 from tercet.media.survey import identify, identity_at
@@ -51,11 +52,24 @@ class Entry(Record):
     overlay: str | None = None
     """Set once Tercet has begun to write its overlay. It is then empty, or a hash of what the finished one hides."""
 
+    @classmethod
+    def of(cls, scores: Scores, card: Card, fps: float, source: str, fingerprint: str, stamp: str) -> "Entry":
+        return cls(
+            model=card.id,
+            source=source,
+            fingerprint=fingerprint,
+            stamp=stamp,
+            fps=fps,
+            identity=str(scores.identity) if scores.identity else None,
+            outside=None if scores.outside is None else list(scores.outside),
+            damaged=list(scores.damaged),
+        )
+
     def at_its_path(self, name: str = "") -> Source | None:
         """Whatever is now where the video was. In a table of operations, that goes by its `name`."""
         path = Path(self.source)
         with suppress(TercetError):
-            sources = read_inputs([path]).sources
+            sources = read_inputs([path]).sources if self.source else {}
             return sources.get(name) if is_table(path) else next(iter(sources.values()), None)
         return None
 
@@ -124,11 +138,12 @@ class Predictions:
     manifest: Manifest
     tabled: dict[str, Scores] = field(default_factory=dict)
     """The videos of any table that holds several, which is read at once."""
+    in_memory: bool = False
 
     @classmethod
     def open(cls, predictions: PathLike) -> "Predictions":
         """Open a predictions folder, one file of it, or a run folder that holds one."""
-        path = Path(predictions)
+        path = as_path(predictions, "predictions")
         if path.is_file():
             return cls._of(path, [path], _read_manifest(path.parent))
         if not path.is_dir():
@@ -166,6 +181,14 @@ class Predictions:
 
     def outputs(self, video: str, frames: np.ndarray, wanted: Sequence[Output] = FURTHER) -> dict[Output, Values]:
         """These frames' values of each further output that the video has a file of. Another tool's files count too."""
+        if self.in_memory:
+            own = self.tabled[video]
+            rows, given = np.searchsorted(own.frames, frames), own.outputs
+            return {
+                each: Values(given[each.name].classes, given[each.name].rows[rows])
+                for each in wanted
+                if each.name in given
+            }
         files = {output: _output_file(self.files[video].with_name(f"{video}.csv"), output) for output in wanted}
         return {output: output.read(file, frames) for output, file in files.items() if file.is_file()}
 
@@ -182,7 +205,8 @@ class Predictions:
 
     def require_made_from(self, video: str, source: Source) -> None:
         """Refuse a source that only has a predicted video's name. Other tools' files cannot be checked."""
-        if (entry := self.manifest.videos.get(video)) and not entry.is_of(source, by_name=True):
+        entry = None if isinstance(source, FeatureFile) else self.manifest.videos.get(video)
+        if entry and entry.fingerprint and not entry.is_of(source, by_name=True):
             raise TercetError(
                 f"{source.path}: does not show the pictures that {self.files[video]} was predicted from, at the same "
                 "times. It may have been replaced or trimmed. Predict it again, or give the original."
@@ -236,15 +260,8 @@ class PredictionWriter:
             stale += [_overlay_file(self.folder, source.name)] * (earlier.overlay is not None)
             for path in [self._file(source.name, True), self._file(source.name, False), *stale]:
                 path.unlink(missing_ok=True)
-        entry = Entry(
-            model=self.card.id,
-            source=str(source.location.resolve()),
-            fingerprint=source.fingerprint,
-            stamp=source.stamp(),
-            fps=self.fps,
-            identity=str(scores.identity) if scores.identity else None,
-            outside=None if scores.outside is None else list(scores.outside),
-            damaged=list(scores.damaged),
+        entry = Entry.of(
+            scores, self.card, self.fps, str(source.location.resolve()), source.fingerprint, source.stamp()
         )
         self._record({source.name: entry})
         file = self._file(source.name, challenge)

@@ -2,19 +2,29 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tercet.errors import counted
 from tercet.files import write_json
 from tercet.grids import write_numbers
 from tercet.media.identity import Identity
 from tercet.media.times import Spans
 from tercet.outputs.base import Values
+from tercet.predictions.card import Card
+from tercet.results import Tabular, named_rows
 from tercet.vocabulary import Vocabulary
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-@dataclass(frozen=True, eq=False)
-class Scores:
+
+_PLOTTED = 15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores(Tabular):
     """A probability for each frame and class, in rising order of frame id."""
 
     video: str
@@ -35,9 +45,32 @@ class Scores:
     """When the video is damaged, and so has no rows."""
     has_ids: bool = True
     """False for another tool's bare rows, which are numbered from 0 until labels say which frames they are."""
+    card: Card | None = None
+    fingerprint: str = ""
+    """These two say what made them from what, so that scores in memory are checked as those in files are."""
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def __repr__(self) -> str:
+        return f"<Scores of {self.video}: {counted(len(self), 'frame')}, {self.probabilities.shape[1]} classes>"
+
+    def records(self) -> dict[str, Any]:
+        """As in its CSV file."""
+        names = self.classes or map(str, range(self.probabilities.shape[1]))
+        return {"frame": self.frames, "time_s": self.times} | dict(zip(names, self.probabilities.T, strict=True))
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """The likeliest classes' probabilities over time."""
+        best = np.argsort(-self.probabilities.max(axis=0), kind="stable")[:_PLOTTED].tolist()
+        axes = named_rows([self.classes[n] if self.classes else str(n) for n in best], "Seconds", axes)
+        step = self.times[-1] / self.frames[-1] if self.times is not None and self.frames[-1] else 1
+        edges = np.union1d(self.frames, self.frames + 1)  # What lies between two frames is left blank.
+        cells = np.full((len(best), len(edges) - 1), np.nan)
+        cells[:, np.searchsorted(edges, self.frames)] = self.probabilities[:, best].T
+        mesh = axes.pcolormesh(edges * step, np.arange(len(best) + 1) - 0.5, cells, vmin=0, vmax=1, cmap="Blues")
+        axes.figure.colorbar(mesh, ax=axes, label="Probability")
+        return axes
 
 
 def write_csv(scores: Scores, path: Path) -> None:

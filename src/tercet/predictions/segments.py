@@ -3,12 +3,19 @@
 import html
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tercet.errors import counted
+from tercet.results import Tabular, timeline
 from tercet.tables import csv_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 RELEASE = 0.6
 """An action begins at its threshold, and lasts while its score stays above this share of it."""
@@ -29,6 +36,23 @@ class Segment:
     confidence: float
     clip: str | None = None
     """The file that `find` cut it out to."""
+
+
+class Segments(list[Segment], Tabular):
+    """The list that `find` gives."""
+
+    def __repr__(self) -> str:
+        return f"<{counted(len(self), 'segment')} in {counted(len({each.video for each in self}), 'video')}>"
+
+    def records(self) -> dict[str, Any]:
+        return {field.name: [getattr(each, field.name) for each in self] for field in fields(Segment)}
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """A timeline, with a row for each video and action."""
+        spans: dict[str, list[tuple[float, float]]] = {}
+        for each in self:
+            spans.setdefault(f"{each.video}: {each.action}", []).append((each.start, each.end))
+        return timeline(dict(sorted(spans.items())), axes)
 
 
 def runs(mask: np.ndarray, joined: np.ndarray) -> np.ndarray:
@@ -59,7 +83,7 @@ def segment(
     crosses a missing frame or a black one (all its scores are 0). An action that is short only because frames are
     missing on both sides of it stays.
     """
-    lit = scores.any(axis=1)
+    lit = np.asarray(scores.any(axis=1))
     joined, limits = follows_on(frames) & lit & np.append(False, lit[:-1]), np.asarray(thresholds)
     used = np.flatnonzero(scores.max(axis=0, initial=0) >= limits)
     values, stretch = np.ascontiguousarray(scores.T[used]), np.cumsum(~joined)
@@ -70,7 +94,7 @@ def segment(
     bridged &= (firsts[1:] - afters[:-1]) / fps <= BRIDGE_S
     begins, ends = np.append(True, ~bridged)[: len(firsts)], np.append(~bridged, True)[: len(firsts)]
     found = _settled(frames, fps, columns[begins], firsts[begins], afters[ends])
-    return _segments(video, frames, fps, [classes[column] for column in used], values, *found)
+    return _segments(video, frames, fps, [classes[column] for column in used.tolist()], values, *found)
 
 
 def settled_segments(

@@ -10,17 +10,13 @@ from matplotlib.ticker import MaxNLocator
 
 from tercet.files import atomic
 from tercet.pipeline.teachers import Search
+from tercet.results import literal
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP
 
 BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5b6673"
 _MOST_ROWS = 120
 _STYLES = [(colour, line) for line in ("-", "--", ":", "-.") for colour in (BLUE, ORANGE, GREEN, RED, PINK)]
-
-
-def _text(name: str) -> str:
-    """Users' text, which Matplotlib would read as mathematics between dollar signs."""
-    return name.replace("$", r"\$")
 
 
 def _panels(count: int, width: float = 5.2, height: float = 3.4, share_y: bool = False) -> tuple[Figure, list[Axes]]:
@@ -47,7 +43,7 @@ def learning_curves(histories: Mapping[str, Sequence[Metrics]]) -> Figure:
             colour, line = _STYLES[number % len(_STYLES)]
             marker = "o" if len(rows) <= 40 else ""
             values = [row.get(key, np.nan) for row in rows]
-            axes.plot(range(1, len(rows) + 1), values, color=colour, ls=line, marker=marker, ms=3, label=_text(label))
+            axes.plot(range(1, len(rows) + 1), values, color=colour, ls=line, marker=marker, ms=3, label=literal(label))
         axes.set(xlabel="Epoch", ylabel=titles[key])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(histories) <= len(_STYLES):
@@ -61,7 +57,9 @@ def ap_by_frequency(shares: np.ndarray, aps: np.ndarray, names: Sequence[str]) -
     figure, (axes,) = _panels(1, 8.5, 1 + 0.22 * len(order))
     for rows, colour, marker in ((shares[order] > 0, BLUE, "o"), (shares[order] == 0, RED, "x")):
         axes.scatter(aps[order][rows], np.flatnonzero(rows), color=colour, marker=marker)
-    labels = [f"{_text(names[n])} ({f'{100 * shares[n]:.2g}% of training' if shares[n] else 'unseen'})" for n in order]
+    labels = [
+        f"{literal(names[n])} ({f'{100 * shares[n]:.2g}% of training' if shares[n] else 'unseen'})" for n in order
+    ]
     axes.set_yticks(range(len(order)), labels, fontsize=8)
     axes.set(xlabel="Test AP (%)", xlim=(-3, 103), ylim=(len(order) - 0.5, -0.5))
     return figure
@@ -87,7 +85,7 @@ def teacher_search(search: Search) -> Figure:
 def soft_labels(names: Sequence[str], truth: np.ndarray, by_epoch: Mapping[int, np.ndarray]) -> Figure:
     """One frame's soft labels at several epochs."""
     figure, panels = _panels(len(by_epoch), 3.6, 2.8, share_y=True)
-    labels = [_text(name) + (" (true)" if true else "") for name, true in zip(names, truth, strict=True)]
+    labels = [literal(name) + (" (true)" if true else "") for name, true in zip(names, truth, strict=True)]
     for axes, (epoch, values) in zip(panels, by_epoch.items(), strict=True):
         axes.barh(labels, values, color=[BLUE if true else GREY for true in truth])
         axes.set(title=f"Teacher epoch {epoch}", xlim=(0, 1), xlabel="Soft label")
@@ -105,5 +103,5 @@ def points(measures: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
                 axes.plot(values, [row] * len(values), "o", color=SKY)
                 axes.plot(np.mean(values), row, "|", color="black", ms=16, mew=2)
         axes.set(xlabel=title, ylim=(len(names) - 0.5, -0.5))
-        axes.set_yticks(range(len(names)), map(_text, names))
+        axes.set_yticks(range(len(names)), map(literal, names))
     return figure

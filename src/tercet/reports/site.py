@@ -8,7 +8,7 @@ from tercet.data.dataset import Dataset
 from tercet.data.load import layout, load_dataset, require_outside
 from tercet.data.notation import precise_clock
 from tercet.errors import TercetError, listing
-from tercet.files import PathLike, read_versioned, write_text
+from tercet.files import PathLike, as_path, read_versioned, write_text
 from tercet.folders import whole_folder
 from tercet.outputs.registry import FURTHER
 from tercet.predictions.folder import Predictions
@@ -55,7 +55,7 @@ def report(
     With `first_page`, only the archive's figures are written, and no video is read. `by`, `operations` and `errors`
     are those of `stats`.
     """
-    path, folder = Path(predictions), Path(out)
+    path, folder = as_path(predictions, "predictions"), as_path(out)
     run = path if (path / "run.json").exists() else None
     opened = Predictions.open(path) if not run or (run / "predictions").is_dir() else None
     dataset, redaction = _dataset(labels, run, opened), Redaction(exclude, show, hide_outside)
@@ -100,6 +100,7 @@ def _maker(predictions: Predictions, model: "PathLike | Model | None") -> "Model
     from tercet.inference.predictor import Model, load
 
     loaded, made_by = model if isinstance(model, Model) else load(model), predictions.manifest.models
+    loaded.require_pictures()
     if made_by and loaded.card.id not in made_by:
         raise TercetError(f"{loaded.path}: is not the model that made {predictions.path}, so its maps would mislead.")
     return loaded

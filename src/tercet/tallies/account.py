@@ -20,9 +20,7 @@ def account(tally: Tally) -> list[str]:
     }
     if instruments := list(tally.of("instrument").items())[:_MOST_NAMED]:
         shares = [f"the {spoken(each.name)} ({figure.seconds / observed:.0%})" for each, figure in instruments]
-        sentences.append(
-            f"In the {length(observed)} that it saw, most in view {'are' if len(shares) > 1 else 'is'} {series(shares)}."
-        )
+        sentences.append(f"In the {length(observed)} that it saw, these are most in view: {series(shares)}.")
     for subject, figure in list(doing.items())[:2]:
         sentences.append(f"{sentence(subject.parts, tally.parts)} for {length(figure.seconds)}.")
     firsts: dict[str, str] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tercet.console import progress
 from tercet.data.dataset import Dataset
@@ -11,7 +11,7 @@ from tercet.data.load import layout, load_dataset
 from tercet.data.names import video_key
 from tercet.data.operations import read_about
 from tercet.errors import TercetError, counted
-from tercet.files import PathLike
+from tercet.files import PathLike, as_path
 from tercet.media.threads import in_order
 from tercet.outputs.registry import output_named
 from tercet.predictions.folder import MANIFEST, Predictions
@@ -19,16 +19,21 @@ from tercet.predictions.footage import Footage
 from tercet.predictions.measured import Measured, read_measured
 from tercet.predictions.operation import read_operation
 from tercet.predictions.redaction import Redaction
+from tercet.results import Tabular, bars
 from tercet.tables import csv_text, is_table
 from tercet.tallies.groups import Mean, grouped, means
 from tercet.tallies.order import Order, orders
 from tercet.tallies.tally import Subject, Tally, tally_labels, tally_predictions
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
 _READERS = 3
 
 
-@dataclass(frozen=True)
-class Stats:
+@dataclass(frozen=True, repr=False)
+class Stats(Tabular):
     tallies: list[Tally]
     from_predictions: bool
     measured: Measured | None = None
@@ -86,14 +91,25 @@ class Stats:
             figures = {"mean_s": each.seconds, "low": low, "high": high, "difference_s": each.difference}
             yield row | figures | {"difference_low": least, "difference_high": most} | self.error(each.subject)
 
-    def rows(self) -> list[dict[str, Any]]:
+    def records(self) -> list[dict[str, Any]]:
         """The answer to what was asked: the order, the groups, or else each operation's figures."""
         return (
             [asdict(each) for each in self.order] if self.order else list(self.groups() if self.by else self.figures())
         )
 
+    def __repr__(self) -> str:
+        origin = "predictions" if self.from_predictions else "labels"
+        return f"<Stats of {counted(len(self.tallies), 'operation')}, from {origin}>"
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """The mean time of each phase and instrument, or else of each action."""
+        found = self.means
+        shown = [each for each in found if each.subject.kind in ("phase", "instrument")] or found
+        values = {each.subject.name + f", {each.group}" * bool(self.by): each.seconds for each in shown}
+        return bars(values, "Mean seconds in an operation", axes)
+
     def to_csv(self) -> str:
-        rows = self.rows()
+        rows = self.records()
         cells = ([round(cell, 3) if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
         return csv_text([list(rows[0]), *cells])
 
@@ -128,7 +144,7 @@ def stats(
     """
     if order is not None and (isinstance(order, str) or len(order) != 2):
         raise TercetError(f"Expected `order` to be two patterns, such as ['clipper/clip/*', '*/cut/*']; found {order}.")
-    path = Path() if isinstance(archive, Dataset) else Path(archive)
+    path = Path() if isinstance(archive, Dataset) else as_path(archive, "predictions or a dataset")
     if isinstance(archive, Dataset) or (layout(path) and not (path / MANIFEST).exists()):
         if exclude or show or threshold or errors:
             raise TercetError(

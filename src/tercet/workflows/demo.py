@@ -7,7 +7,7 @@ from tercet.console import say
 from tercet.data.load import layout
 from tercet.data.synthetic import make_synthetic
 from tercet.evaluation.evaluate import Evaluation, evaluate
-from tercet.files import PathLike
+from tercet.files import PathLike, as_path
 from tercet.folders import held, require_empty
 from tercet.inference.archive import predict
 from tercet.inference.predictor import load
@@ -35,7 +35,7 @@ class Demo:
 
 def demo(out: PathLike = "tercet-demo", *, precision: str = "auto") -> Demo:
     """Draw a dataset, train a tiny model from scratch, then predict, score and report on other videos."""
-    folder = Path(out)
+    folder = as_path(out)
     training, test = folder / "synthetic-train", folder / "synthetic-test"
     with held(folder):
         if not training.exists():

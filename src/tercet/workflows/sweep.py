@@ -17,7 +17,7 @@ from tercet.data.load import require_outside
 from tercet.errors import TercetError
 from tercet.evaluation.evaluate import mean_and_deviation
 from tercet.evaluation.layout import HEADINGS, Rows, figure, markdown
-from tercet.files import PathLike, digest, read_yaml, write_json, write_text
+from tercet.files import PathLike, as_path, digest, read_yaml, write_json, write_text
 from tercet.folders import held, require_empty
 from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
@@ -126,7 +126,7 @@ def sweep(
 
     `recipe` replaces the sweep's own. `set` applies at every point, under the settings that the point itself varies.
     """
-    path, folder = find_file(study, "sweep"), Path(out)
+    path, folder = find_file(study, "sweep"), as_path(out)
     try:
         settings = Study.model_validate(read_yaml(path))
     except ValidationError as error:
