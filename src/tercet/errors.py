@@ -1,4 +1,4 @@
-"""The error that stands for a user's mistake."""
+"""The exception for a user's mistake, and helpers that word its messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word or, failing that, the choices."""
+    """Return a sentence that suggests the nearest known word or, failing that, lists the choices."""
     choices = list(known)
     nearest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listing(choices, 20)}."

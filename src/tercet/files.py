@@ -48,7 +48,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:
-    """With `as_text`, every value stays a string, so that a video named 010 is not read as 8."""
+    """Read a YAML file. With `as_text`, every value stays a string, so that a video named 010 is not read as 8."""
     try:
         text = read_text(path)
         _require_unique_keys(path, yaml.compose(text, yaml.BaseLoader), set())
@@ -58,7 +58,7 @@ def read_yaml(path: Path, *, as_text: bool = False) -> Any:
 
 
 def _require_unique_keys(path: Path, node: yaml.Node | None, visited: set[int]) -> None:
-    """PyYAML would keep the last of two values, and say nothing."""
+    """Refuse a mapping that repeats a key, since PyYAML would silently keep the last value."""
     if not isinstance(node, yaml.CollectionNode) or id(node) in visited:
         return
     visited.add(id(node))
@@ -84,12 +84,12 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def children(folder: Path) -> list[Path]:
-    """A folder's entries in name order, without hidden files and editors' lock files."""
+    """Return a folder's entries in name order, without hidden files and editors' lock files."""
     return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith((".", "~$", "__MACOSX"))]  # noqa: PTH208
 
 
 def child(folder: Path, *names: str) -> Path | None:
-    """The entry with the first of these names that exists, in any letter case."""
+    """Return the folder's entry with the first of these names that exists, in any letter case, or None."""
     entries = {entry.name.casefold(): entry for entry in children(folder)} if folder.is_dir() else {}
     return next((entries[name.casefold()] for name in names if name.casefold() in entries), None)
 
@@ -102,7 +102,7 @@ def remove(path: Path) -> None:
 
 
 def partial_path(folder: Path, suffix: str = "") -> Path:
-    """A new, hidden name for something that is not yet whole."""
+    """Return a new, hidden path in the folder, for a file or folder that is still being written."""
     return folder / f"{_PARTIAL}{uuid.uuid4().hex[:12]}{suffix}"
 
 
@@ -140,7 +140,7 @@ def write_json(path: Path, content: object) -> None:
 
 
 def digest(*parts: object) -> str:
-    """A short, stable hash of bytes and of anything that JSON can hold."""
+    """Return a short, stable hash of bytes and of anything that JSON can hold."""
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
@@ -148,13 +148,13 @@ def digest(*parts: object) -> str:
 
 
 def file_stamp(path: Path) -> tuple[str, int, int, int]:
-    """Changes whenever the file does."""
+    """Return a file's path, size and timestamps, as a stamp that changes whenever the file does."""
     status = path.stat()
     return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def file_print(path: Path) -> str:
-    """A hash of a large file's size, and of pieces from all over it."""
+    """Fingerprint a large file by hashing its size and evenly spaced pieces of its content."""
     size, chunks = path.stat().st_size, []
     with path.open("rb") as file:
         for offset in np.linspace(0, max(size - _PIECE_BYTES, 0), _PIECES, dtype=np.int64):

@@ -1,4 +1,4 @@
-"""The one rule for output folders.
+"""Locking output folders, and writing to them safely.
 
 A command holds its folder while it runs, clears what a killed run left there, and deletes only files that it wrote.
 """
@@ -51,7 +51,7 @@ def held(folder: Path, settings: object = None, *, below: Sequence[str] = (), pr
 
 
 def _is_held(lock: Path) -> bool:
-    """Whether a lock's command is still running. The system frees a killed one's lock, and its file is deleted here."""
+    """Return whether a lock's command is still running. If not, delete the lock file, which the system has freed."""
     try:
         with FileLock(lock, timeout=0):
             pass
@@ -62,7 +62,7 @@ def _is_held(lock: Path) -> bool:
 
 
 def require_empty(folder: Path) -> None:
-    """Hidden entries, such as `.git`, do not count. Nothing ever deletes them."""
+    """Refuse a file or a non-empty folder. Hidden entries, such as `.git`, do not count and are never deleted."""
     if folder.is_file() or (folder.is_dir() and children(folder)):
         raise TercetError(f"{folder}: already exists and is not empty. Choose another folder, or delete it.")
 
@@ -99,7 +99,7 @@ def delete_written(folder: Path, names: Iterable[str]) -> None:
 
 
 def _files(folder: Path) -> set[str]:
-    """Every file that is not hidden, at any depth. A link is a file, whatever it points to."""
+    """Return the relative path of every non-hidden file, at any depth. A link counts as a file, whatever its target."""
     found = set()
     for entry in children(folder):
         is_folder = entry.is_dir() and not entry.is_symlink()

@@ -17,7 +17,7 @@ from tercet.tables import HEADER_WITHIN_ROWS, SEPARATORS, column_name, csv_text,
 FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "frame_number", "frame_no", "frameid")
 VIDEO_COLUMNS = ("video", "video_id", "video_name", "vid")
 _WORTH_ARROW = 100_000
-"""Characters. A shorter table is read before Arrow is imported."""
+"""The length in characters from which a table is read with Arrow. A shorter one does not repay importing it."""
 _NUMBER = re.compile(r"[-+]?(\d*+[.,]?\d*+(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _NUMBER_FIRST = re.compile(r'[\s"]*+[-+]?\d[\d.]*+(e[-+]?\d+)?(\s+[-+.\d]|[ "]*+([;\t|,]|$))', re.IGNORECASE)
 
@@ -27,7 +27,7 @@ class Grid:
     path: Path
     header: list[str] | None
     body: str = field(repr=False)
-    """All that is below the header."""
+    """The file's text below the header."""
     separator: str | None
 
     @cached_property
@@ -41,19 +41,22 @@ class Grid:
         ]
 
     def column(self, names: Sequence[str]) -> int | None:
-        """The place of the column with the first of these names that there is."""
+        """Return the index of the column with the first of these names that the header has, or None."""
         own = [column_name(heading) for heading in self.header or []]
         return next((own.index(name) for name in names if name in own), None)
 
     def numbers(self, columns: Sequence[int] | None = None) -> np.ndarray:
-        """[rows, columns]."""
+        """Return the values of these columns, or of all, as a [rows, columns] float array."""
         if columns is None and (values := self._plain_numbers()) is not None:
             return values
         lines = self.lines if self.separator == "," else [line.replace(",", ".") for line in self.lines]
         return self._read(lines, float, columns)
 
     def _plain_numbers(self) -> np.ndarray | None:
-        """Arrow reads a table as programs write it several times as fast as NumPy, and on many threads at once."""
+        """Read a large table of plain numbers with Arrow, or return None if it is small or irregular.
+
+        Arrow is several times as fast as NumPy, and can read tables on many threads at once.
+        """
         if not (self.header and self.separator) or len(self.body) < _WORTH_ARROW:
             return None
         import pyarrow.csv
@@ -66,12 +69,12 @@ class Grid:
                 pyarrow.csv.ParseOptions(delimiter=self.separator, quote_char=False),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, "float64"), null_values=[]),
             )
-        except pyarrow.ArrowInvalid:  # As a person saved it.
+        except pyarrow.ArrowInvalid:  # A table that a person saved may be irregular, so NumPy reads it.
             return None
         return np.concatenate([batch.to_tensor(row_major=False).to_numpy() for batch in table.to_batches()])
 
     def has_numbers(self, column: int) -> bool:
-        """Going by its first rows."""
+        """Return whether a column holds numbers, judging by its first rows."""
         cells = ("".join(row[column : column + 1]).strip() for row in self._first_rows)
         return any(cell and _NUMBER.fullmatch(cell) for cell in cells)
 
@@ -117,7 +120,11 @@ def read_grid(path: Path) -> Grid:
 
 
 def grid_of(path: Path, text: str) -> Grid:
-    """Its header is a line that names a frame or video column, or else one above the numbers with as many cells."""
+    """Parse a table's text, and find its header if it has one.
+
+    The header is a line that names a frame or video column, a line that numbers the columns from 0, or else the line
+    above the numbers if it has as many cells.
+    """
     lines = list(itertools.islice(_lines(text), HEADER_WITHIN_ROWS + 2))
     for number, (start, line) in enumerate(lines[: HEADER_WITHIN_ROWS + 1]):
         separator = _separator(line)
@@ -134,7 +141,7 @@ def grid_of(path: Path, text: str) -> Grid:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Those that are not empty, each with its place."""
+    """Yield the offset and text of each line that is not empty."""
     return ((line.start(), line[0]) for line in re.finditer(".+", text) if line[0].strip(' \t;,|"'))
 
 
@@ -145,7 +152,7 @@ def _tidied(line: str, separator: str | None) -> str:
 
 
 def write_numbers(path: Path, frames: np.ndarray, times: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
-    """A row for each frame, with its id, its time and a value for each name."""
+    """Write a CSV file with a row for each frame: its id, its time and a value for each name."""
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.write(csv_text([["frame", "time_s", *names]]))
         line = "%d,%.10g" + ",%.7g" * len(names) + "\n"
@@ -154,7 +161,7 @@ def write_numbers(path: Path, frames: np.ndarray, times: np.ndarray, names: Sequ
 
 
 def frame_ids(path: Path, values: np.ndarray) -> np.ndarray:
-    """A column of frame ids as integers, refusing fractions, negatives and repeats."""
+    """Convert a column of frame ids to integers, refusing fractions, negatives and repeats."""
     wrong = values[~((values >= 0) & (values < 2**40) & (values == np.floor(values)))]
     if len(wrong):
         raise TercetError(f"{path}: expected frame ids that are whole numbers from 0; found {listing(wrong, 3)}.")

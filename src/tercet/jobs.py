@@ -25,7 +25,7 @@ _POLL_S = 1.0, 30.0
 
 @dataclass(frozen=True)
 class Jobs:
-    """Where work runs. It changes no result beyond rounding, so it is no part of a recipe."""
+    """Settings for where work runs. They change no result beyond rounding, so they are not part of a recipe."""
 
     count: int | None = None
     """How many tasks run at once. By default: as many as the GPUs allow, or on Slurm 256."""
@@ -36,7 +36,7 @@ class Jobs:
 
 
 class Workers:
-    """Runs tasks as `Jobs` says. `gpus` is how many this machine has for them."""
+    """A pool that runs tasks as `Jobs` specifies. `gpus` is the number of local GPUs that they may use."""
 
     def __init__(self, jobs: Jobs | None = None, gpus: int = 0) -> None:
         self.jobs = jobs = jobs or Jobs()
@@ -144,7 +144,10 @@ class Workers:
 
 
 def _is_queued(job: str) -> bool:
-    """Asks squeue, since a cluster need not keep accounts. A controller that does not answer has lost nothing."""
+    """Return whether a Slurm job is still queued or running, and assume so if the controller does not answer.
+
+    This asks squeue, since a cluster need not keep accounting records.
+    """
     answer = subprocess.run(["squeue", "--noheader", "--jobs", job, "--format=%T"], capture_output=True, text=True)
     return bool(answer.stdout.strip()) if answer.returncode == 0 else "Invalid job id" not in answer.stderr
 
@@ -160,7 +163,7 @@ class _Command:
             subprocess.run(self.arguments, env={**os.environ, **(environment or {})}, **options)
 
     def checkpoint(self) -> object:
-        """submitit calls this on pre-emption or at the time limit. The task resumes from its own files."""
+        """Requeue the job when submitit reports pre-emption or the time limit. The task resumes from its own files."""
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def average_precision(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Step-wise AP per class, with tied scores as one threshold. NaN for a class with no positive frame."""
+    """Return each class's step-wise AP, with tied scores as one threshold, or NaN if it has no positive frame."""
     result = np.full(labels.shape[1], np.nan)
     for column in np.flatnonzero(labels.any(axis=0)):
         everything = np.sort(scores[:, column])
@@ -18,14 +18,14 @@ def average_precision(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The mean of what is not NaN, or NaN where that is nothing."""
+    """Return the mean along an axis, ignoring NaNs. It is NaN where every value is NaN."""
     present = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
         return np.where(present, values, 0).sum(axis=axis) / present.sum(axis=axis)
 
 
 def top_k_hits(labels: np.ndarray, scores: np.ndarray, k: int) -> float:
-    """How many true triplets are among their frame's k best. Ties at the cut share the places that are left."""
+    """Count the true triplets that are among their frame's top k. Ties at the cut share the places that are left."""
     k = min(k, scores.shape[1])
     cut = np.partition(scores, -k, axis=1)[:, -k, None]
     above, tied = scores > cut, scores == cut
@@ -34,7 +34,7 @@ def top_k_hits(labels: np.ndarray, scores: np.ndarray, k: int) -> float:
 
 
 def iou(one: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The intersection over union of a box with each of [N, 4] others. Boxes are x, y, w, h."""
+    """Return the intersection over union of a box with each of [N, 4] others. Boxes are x, y, w, h."""
     sides = np.minimum(one[:2] + one[2:], others[:, :2] + others[:, 2:]) - np.maximum(one[:2], others[:, :2])
     shared = sides.clip(min=0).prod(axis=1)
     return shared / np.maximum(one[2:].prod() + others[:, 2:].prod(axis=1) - shared, 1e-12)
@@ -43,7 +43,7 @@ def iou(one: np.ndarray, others: np.ndarray) -> np.ndarray:
 def detection_ap(
     true_frames: np.ndarray, true_boxes: np.ndarray, frames: np.ndarray, boxes: np.ndarray, scores: np.ndarray
 ) -> float:
-    """COCO's AP at an IoU of 0.5, for one class's true and predicted boxes. `true_frames` rises.
+    """Return COCO's AP at an IoU of 0.5, for one class's true and predicted boxes. `true_frames` must be sorted.
 
     From the highest score down, a box takes the free true box of its frame that it overlaps most. The AP is the mean,
     over 101 recalls, of the best precision at that recall or above.
@@ -62,7 +62,7 @@ def detection_ap(
 
 
 def partial_ap(videos: Iterable[tuple[np.ndarray, np.ndarray]]) -> float | None:
-    """The mean AP over videos and then classes, from each video's targets (NaN if unknown) and scores."""
+    """Return the mean AP over videos and then classes, from each video's targets (NaN if unknown) and scores."""
     # An unknown frame is ranked last, where it changes no precision.
     aps = [average_precision(targets == 1, np.where(np.isnan(targets), -np.inf, scores)) for targets, scores in videos]
     ap = float(mean_present(mean_present(np.array(aps), axis=0)))

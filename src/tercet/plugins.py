@@ -1,4 +1,4 @@
-"""Users' own code, named as `module:Name`. Only a recipe or an option names any, and a model's files never do."""
+"""Loading users' own code, named as `module:Name`. Only a recipe or an option can name it, never a model's files."""
 
 import importlib
 import inspect
@@ -18,7 +18,7 @@ def is_reference(text: object) -> bool:
 
 
 def located(reference: str, folder: Path) -> str:
-    """With the module's whole path, if it is a file in this folder, so that any process can find it."""
+    """Give a reference its module's absolute path, if that is a file in `folder`, so that any process can find it."""
     module, name = reference.rsplit(":", 1)
     path = folder / (module if module.endswith(".py") else f"{module}.py")
     return f"{path.resolve()}:{name}" if path.is_file() else reference
@@ -49,7 +49,7 @@ def resolve(reference: str, base: type | None = None) -> Any:
 
 
 def code_id(reference: str) -> str:
-    """A hash of the name and of its module's text, so that an edit counts as another method, and a move does not."""
+    """Hash a reference's name and its module's source, so that an edit counts as another method and a move does not."""
     file = getattr(inspect.getmodule(resolve(reference)), "__file__", None)
     return digest(reference.rsplit(":", 1)[1], Path(file).read_bytes() if file else b"")
 
@@ -62,7 +62,7 @@ def require_fit(reference: str, /, *arguments: Any, **options: Any) -> None:
 
 
 def construct(reference: str, base: type | None, /, *arguments: Any, **options: Any) -> Any:
-    """Make a user's class from Tercet's arguments and the recipe's options."""
+    """Instantiate a user's class with Tercet's arguments and the recipe's options."""
     found = resolve(reference, base)
     require_fit(reference, *arguments, **options)
     return found(*arguments, **options)

@@ -12,10 +12,10 @@ _COLOUR = "#0072b2"
 
 
 class Tabular:
-    """A subclass gives a one-line `repr`, and its `records`."""
+    """The base class of results that can be shown as a table. A subclass defines a one-line `repr` and `records`."""
 
     def records(self) -> Mapping[str, Any] | Sequence[Mapping[str, Any]]:
-        """Its table, by column or by row."""
+        """Return the result's table, as a mapping of columns or a sequence of rows."""
         raise NotImplementedError
 
     def to_frame(self) -> "DataFrame":
@@ -29,12 +29,12 @@ class Tabular:
 
 
 def literal(name: str) -> str:
-    """Users' text, which Matplotlib would read as mathematics between dollar signs."""
+    """Escape the dollar signs in users' text, which Matplotlib would otherwise read as mathematics."""
     return name.replace("$", r"\$")
 
 
 def named_rows(names: Sequence[str], label: str, axes: "Axes | None") -> "Axes":
-    """Axes with a row for each name, from the top down. Without any, a new figure has them."""
+    """Give the axes a row for each name, from the top down. If `axes` is None, make them in a new figure."""
     if axes is None:
         from matplotlib import pyplot
 

@@ -20,7 +20,7 @@ from tercet.errors import TercetError
 from tercet.user_cache import private_folder
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
-"""What PyTorch computes in. With int8, the backbone runs outside it."""
+"""The dtype that PyTorch computes in at each precision. With int8, the backbone runs outside PyTorch."""
 _COMPILE_FROM_FRAMES = {"cpu": 20_000, "cuda": 500_000}
 """The work, in frames of 224 px, that repays the minute or two of compiling."""
 
@@ -32,7 +32,7 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def _lacks_kernels(device: torch.device) -> str | None:
-    """Why the installed PyTorch cannot run on a GPU, if it cannot: it lists a card that it was not built for."""
+    """Return why the installed PyTorch cannot run on a GPU, or None. PyTorch also lists cards it was not built for."""
     if device.type != "cuda" or torch.version.hip:
         return None
     major, minor = torch.cuda.get_device_capability(device)
@@ -56,7 +56,7 @@ def _automatic_device() -> torch.device:
 
 
 def gpus_for(device: str) -> int:
-    """How many GPUs work with this `device` setting may spread over."""
+    """Return the number of GPUs that work can be spread over with this `device` setting."""
     uses_gpus = device == "cuda" or (device == "auto" and _automatic_device().type == "cuda")
     return torch.cuda.device_count() if uses_gpus else 0
 
@@ -66,7 +66,7 @@ class Runtime:
     device: torch.device
     precision: str
     compile: bool | None = None
-    """None leaves it to the amount of work."""
+    """Whether to compile the network. With None, the amount of work decides."""
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> "Runtime":
@@ -103,14 +103,14 @@ class Runtime:
         return torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
-        """Copy to the device without waiting for it."""
+        """Copy an array to the device, without waiting for a copy to a CUDA device to finish."""
         tensor = torch.as_tensor(array)
         if self.device.type == "cuda" and tensor.device.type == "cpu":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
     def images(self, pixels: np.ndarray | Tensor) -> Tensor:
-        """[B, S, S, 3] uint8 → [B, 3, S, S] floats on the device, channels last."""
+        """Convert [B, S, S, 3] uint8 pixels to [B, 3, S, S] floats on the device, in channels-last memory format."""
         return self.put(pixels).permute(0, 3, 1, 2).float()
 
     def place(self, module: nn.Module) -> None:
@@ -138,7 +138,7 @@ class Runtime:
 
     @contextmanager
     def repeatable(self) -> Iterator[None]:
-        """On the CPU, make the same steps give the same bits. Leaves the caller's random state alone."""
+        """Make the block's computations bit-for-bit repeatable on the CPU, and restore the random state afterwards."""
         before = torch.are_deterministic_algorithms_enabled()
         filled = torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
         torch.use_deterministic_algorithms(before or self.device.type == "cpu")

@@ -18,7 +18,7 @@ HEADER_WITHIN_ROWS = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _END = "\N{SYMBOL FOR END OF TEXT}"
 _SWALLOWED = re.compile(rf"\n(.{{0,1000}}[;\t|,] ?\d[\d:.]{{0,20}} ?[;\t|,] ?\d|{_END})")
-"""In a cell: a line that has a start and an end, or the end of the file."""
+"""Matches a later row's start and end times, or the end of the file, inside a cell: the sign of an unclosed quote."""
 
 Row = tuple[str, dict[str, str]]
 """Where a row is, such as "row 5", and its cells by column name."""
@@ -30,13 +30,13 @@ class Columns:
 
     required: Sequence[str]
     other_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For any column, required or not: what else it may be headed, if nothing has its own name."""
+    """Alternative headings for each column, required or not. They apply only if no column has the name itself."""
     given: Mapping[str, str] = field(default_factory=dict)
-    """The headings that a user gave for some of them."""
+    """The headings that a user specified, by column name."""
     ignored: Collection[str] = ()
 
     def named(self, headings: Sequence[str]) -> list[str]:
-        """The name of each column of a header row. It is empty for one that is not to be read."""
+        """Return the name of each column of a header row, or an empty string for one that is not to be read."""
         given = {column_name(heading): name for name, heading in self.given.items()}
         dropped = {*map(column_name, self.ignored), *(name for key, name in given.items() if key in headings)}
         names = [given.get(each, "" if each in dropped else each) for each in headings]
@@ -54,7 +54,7 @@ class Sheet:
     title: str | None
     cells: Cells
     headings: dict[str, str] = field(default_factory=dict)
-    """As they are written, by column name. Empty if no row names all the required columns."""
+    """The headings as written, by column name. It is empty if no row names all the required columns."""
     rows: list[Row] = field(default_factory=list)
 
 
@@ -73,7 +73,7 @@ def from_text(cell: str) -> str:
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as CSV, with every string guarded by `as_text`."""
+    """Format rows as CSV, with every string guarded by `as_text`."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
@@ -82,7 +82,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 @lru_cache(4096)
 def column_name(heading: str) -> str:
-    """A heading without its letter case, spacing and unit of time."""
+    """Normalise a heading to a column name: lower case, with underscores for spaces, and with no unit of time."""
     name = re.sub(r"[\s_-]+", "_", heading[:200].strip().casefold())
     name = re.sub(r"_?[(\[](s|sec|secs|seconds|[hms]+(:[hmsf.]+)+)[)\]]$", "", name).rstrip(".:_")
     return re.sub(r"^(start|end|stop|begin|from|to)_s$", r"\1", name)
@@ -103,7 +103,7 @@ class NoHeader(TercetError):
 
 
 def read_sheets(path: Path, columns: Columns, only: Collection[str] = ()) -> list[Sheet]:
-    """Every sheet that has any text, or `only` some, each read below the first row that names the required columns."""
+    """Read each sheet that has any text, or `only` some, below the first row that names the required columns."""
     if path.suffix.lower() == ".xlsx":
         book, wanted = read_workbook(path), {title.casefold() for title in only}
         if absent := wanted - {title.casefold() for title in book}:
@@ -130,7 +130,7 @@ def read_sheets(path: Path, columns: Columns, only: Collection[str] = ()) -> lis
 
 
 def read_table(path: Path, columns: Columns, *, strict: bool = False) -> list[Row]:
-    """The non-empty rows of all sheets that have these columns.
+    """Return the non-empty rows of all sheets that have these columns.
 
     `strict` is for a table in which a missed row does harm. Every sheet with any text must then have the columns.
     """
@@ -180,7 +180,7 @@ def _rows(path: Path, place: str, header: list[str], wanted: set[str], rows: Cel
 
 
 def _separated(path: Path) -> Iterator[Cells]:
-    """The file's rows under each separator that it could be using."""
+    """Yield the file's rows once for each separator that it could be using."""
     text = read_text(path)
     for separator in [each for each in SEPARATORS if each in text] or [","]:
         reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 
 MODELS = "tercet-models"
-"""Copies of packed models, and of those from the hub."""
+"""The cache folder for copies of packed models and of models from the hub."""
 
 
 def cache_root() -> Path:
@@ -14,7 +14,7 @@ def cache_root() -> Path:
 
 
 def private_folder(name: str) -> Path:
-    """A folder of the cache that only its owner can enter: it may hold patients' images."""
+    """Return a folder of the cache, made so that only its owner can enter it, since it may hold patients' images."""
     folder = cache_root() / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)

@@ -15,19 +15,19 @@ PARTS = ("instrument", "verb", "target")
 COMPONENTS = ("i", "v", "t", "iv", "it", "ivt")
 MAX_CLASSES = 10_000
 UNKNOWN = "?"
-"""Stands for a part of an action that is not known."""
+"""The placeholder for a part of an action that is not known."""
 HEAD_SHARE = 0.11
 """A class in more than this share of the training frames is a head class: 10,000 of CholecT45's 90,489."""
 
 
 def null_name(part: str) -> str:
-    """What stands in a triplet for a part that is absent, such as the target of an idle instrument."""
+    """Return the name that a triplet uses for an absent part, such as the target of an idle instrument."""
     return f"null_{part}"
 
 
 @lru_cache(2**16)
 def class_key(name: str) -> str:
-    """The same for names that differ only in letter case, spaces, hyphens, underscores and a final full stop."""
+    """Return a key for matching names that ignores letter case, spaces, hyphens, underscores and a final full stop."""
     return re.sub(r"[\s_\u2010-\u2015-]+|\.(?=/|$)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -36,7 +36,7 @@ def is_absent(part: str, name: str) -> bool:
 
 
 class Spelling:
-    """Gives each name one spelling: that of the first triplet that it came in."""
+    """A callable that respells each name in a triplet as it was spelled in the first triplet that had it."""
 
     def __init__(self, triplets: Iterable[Sequence[str]] = ()) -> None:
         self._first: dict[tuple[int, str], str] = {}
@@ -55,11 +55,11 @@ class Component:
     of_triplet: np.ndarray
 
     def project(self, values: np.ndarray) -> np.ndarray:
-        """[frames, triplets] → [frames, classes]: the maximum over each class's triplets."""
+        """Reduce [frames, triplets] to [frames, classes] by taking the maximum over each class's triplets."""
         return self._reduced(np.maximum, values)
 
     def total(self, probabilities: np.ndarray) -> np.ndarray:
-        """The same with the sum, up to 1."""
+        """Reduce [frames, triplets] to [frames, classes] by summing over each class's triplets, capped at 1."""
         return self._reduced(np.add, probabilities).clip(max=1)
 
     def _reduced(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
@@ -96,12 +96,12 @@ class Vocabulary:
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
-        """What classes are matched by, between a model and labels or between two models."""
+        """Return the keys by which classes are matched between a model and labels, or between two models."""
         return tuple(map(class_key, self.names))
 
     @cached_property
     def components(self) -> dict[str, Component]:
-        """Those of i, v, t, iv, it and ivt that these parts allow. `ivt` is always the whole class."""
+        """Return the components (i, v, t, iv, it, ivt) that these parts allow. `ivt` is always the whole class."""
         initials = [part[0] for part in self.parts]
         found = {}
         for key in COMPONENTS:
@@ -117,7 +117,7 @@ class Vocabulary:
 
     @cached_property
     def is_null(self) -> np.ndarray:
-        """Which triplets stand for an instrument that is in view and does nothing."""
+        """Return a mask of the triplets that stand for an instrument that is in view and idle."""
         has_both = self.parts[-2:] == PARTS[1:]
         return np.array([has_both and all(map(is_absent, PARTS[1:], each[-2:])) for each in self.triplets], bool)
 
@@ -126,7 +126,7 @@ class Vocabulary:
 
 
 NO_ACTIONS = Vocabulary((), ())
-"""Of a dataset that has only phases."""
+"""The empty vocabulary of a dataset that has only phases."""
 
 _CHOLEC_TARGETS = {
     "grasper": {
@@ -188,4 +188,4 @@ CHOLEC_PHASES = (
     *("preparation", "carlot-triangle-dissection", "clipping-and-cutting", "gallbladder-dissection"),
     *("gallbladder-packaging", "cleaning-and-coagulation", "gallbladder-extraction"),
 )
-"""Spelled as in CholecT50's label files."""
+"""The seven phases of a cholecystectomy, spelled as in CholecT50's label files."""

@@ -24,7 +24,7 @@ def _does(verb: str, plural: bool) -> str:
 
 
 def sentence(triplet: Sequence[str], parts: Sequence[str]) -> str:
-    """Such as "The hook dissects the gallbladder", without its full stop."""
+    """Describe a triplet in a sentence with no full stop, such as "The hook dissects the gallbladder"."""
     given = dict(zip(parts, triplet, strict=False))
     said = {part: spoken(name) for part, name in given.items() if name != UNKNOWN and not is_absent(part, name)}
     instrument, verb, target = (said.get(part) for part in ("instrument", "verb", "target"))
@@ -42,7 +42,7 @@ def sentence(triplet: Sequence[str], parts: Sequence[str]) -> str:
 
 
 def moment(seconds: float) -> str:
-    """As a player shows it: m:ss, or h:mm:ss, and rounded down."""
+    """Format a time as a video player does: m:ss or h:mm:ss, rounded down."""
     minutes, rest = divmod(int(seconds + 1e-3), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 

@@ -12,17 +12,17 @@ from tercet.errors import TercetError
 
 Cells = list[list[str]]
 NO_VALUE = "\0"
-"""Stands first in a cell that has a formula or an error in place of a value. The rest says which cell, and why."""
+"""The prefix of a cell that has a formula or an error in place of a value. The rest says which cell, and why."""
 _MOST_BYTES, _MOST_CELLS = 2**28, 20_000_000
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]*ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 
 
 def read_workbook(path: Path) -> dict[str, Cells]:
-    """Each sheet's cells, by its title."""
+    """Read each sheet's cells as text, keyed by the sheet's title."""
     content = path.read_bytes()
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of styles and drop-down lists, which are not read.
+        with warnings.catch_warnings(action="ignore"):  # It warns of styles and drop-down lists, which are not read.
             return _sheets(path, content)
     except TercetError:
         raise

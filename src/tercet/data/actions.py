@@ -30,13 +30,13 @@ NOTHING_KNOWN = dict.fromkeys(PARTS, UNKNOWN)
 class Action:
     span: Span
     parts: dict[str, str]
-    """Empty for a row that gives only a phase."""
+    """The name of each part of the action. It is empty for a row that gives only a phase."""
     patient: str = ""
     phase: str = ""
     whole: int = 0
-    """If its parts were written as one name: how many that had."""
+    """The number of parts in the action's name if they were written as one name, or else 0."""
     about: Mapping[str, str] = field(default_factory=dict)
-    """The other cells of its row."""
+    """The other cells of the action's row, by column name."""
 
     @property
     def has_phase(self) -> bool:
@@ -50,7 +50,7 @@ def parts_of(cells: Mapping[str, str], settings: DatasetSettings) -> dict[str, s
 def named_action(
     span: Span, cells: Mapping[str, str], settings: DatasetSettings, problems: list[Problem]
 ) -> Action | None:
-    """From a cell for each part, or from one `action`, such as `hook/cut/duct` or `phase/preparation`."""
+    """Parse an action from a cell for each part, or from one `action` cell: `hook/cut/duct` or `phase/preparation`."""
     pieces = [piece.strip() for piece in re.split("[/,]", settings.name(cells.get("action", "")))]
     parts, phase, whole = parts_of(cells, settings), settings.name(cells.get("phase", "")), 0
     if pieces[0] == "phase" and len(pieces) > 1:
@@ -73,7 +73,7 @@ def named_action(
 
 
 def mixed_names(actions: Sequence[Action]) -> Iterator[Problem]:
-    """Beside `hook/cut/duct`, nothing says which part a single word is."""
+    """Report action names with differing numbers of parts: beside `hook/cut/duct`, a single word could be any part."""
     named = [each for each in actions if each.whole and not all(map(is_unknown, each.parts.values()))]
     firsts = {each.whole: each for each in reversed(named)}
     if len(firsts) > 1:
@@ -91,7 +91,7 @@ class Mark(NamedTuple):
 
 
 def actions_of_marks(marks: Sequence[Mark], settings: DatasetSettings, problems: list[Problem]) -> list[Action]:
-    """A track holds whole actions, unless it is named after a part or the phase."""
+    """Convert marks to actions. A track holds whole actions, unless it is named after a part or the phase."""
     ignored = set(map(column_name, settings.ignore))
     marks = [mark for mark in marks if column_name(mark.track) not in ignored]
     roles = {track: _role(track, settings) for track in {mark.track for mark in marks}}
@@ -129,7 +129,7 @@ def actions_of_marks(marks: Sequence[Mark], settings: DatasetSettings, problems:
 
 
 def _role(track: str, settings: DatasetSettings) -> tuple[str, str]:
-    """What a track holds, and the rest of its name: `left tool` goes with `left verb`."""
+    """Return what a track holds, and the rest of its name, which groups `left tool` with `left verb`."""
     if given := [name for name, heading in settings.columns.items() if column_name(heading) == column_name(track)]:
         return given[0], ""
     words = column_name(track).split("_")
@@ -140,7 +140,7 @@ def _role(track: str, settings: DatasetSettings) -> tuple[str, str]:
 
 
 def _joined(marks: Sequence[Mark], parts: Sequence[str]) -> Iterator[tuple[Span, dict[str, str]]]:
-    """The actions that one video's separate tracks of parts add up to. Marks with the very same times go together."""
+    """Combine one video's separate tracks of parts into actions. Marks with exactly the same times go together."""
     together: dict[tuple[float, float], list[Mark]] = defaultdict(list)
     for mark in marks:
         together[mark.span.start, mark.span.end].append(mark)
@@ -164,7 +164,7 @@ def _joined(marks: Sequence[Mark], parts: Sequence[str]) -> Iterator[tuple[Span,
 
 
 def _paired(named: dict[str, list[str]]) -> Iterator[dict[str, str]]:
-    """The actions of one moment, from each part's names. What cannot be told is left unknown."""
+    """Yield the actions at one moment, from each part's active names. Ambiguous parts are left unknown."""
     instruments, *rest = named.values() if "instrument" in named else [[], *named.values()]
     if not any(rest):  # In view, and idle.
         yield from ({"instrument": name} for name in instruments)

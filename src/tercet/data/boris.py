@@ -51,7 +51,7 @@ def read_boris(root: Path, path: Path, library: Library, fps: float) -> Dataset:
 
 
 def _paired(path: Path, rows: list[Row], problems: list[Problem]) -> Iterator[Row]:
-    """Rows that each have a start and a stop."""
+    """Yield rows that each have a start and a stop, pairing START and STOP events where necessary."""
     begun: dict[tuple[str, ...], Row] = {}
     for place, cells in rows:
         event = tuple(cells.get(key, "") for key in ("observation_id", "instrument", "behavior", "target"))
@@ -73,7 +73,10 @@ def _paired(path: Path, rows: list[Row], problems: list[Problem]) -> Iterator[Ro
 
 
 def _video(where: str, cells: dict[str, str], library: Library) -> str:
-    """The name of what an observation's times are on. BORIS counts on through the files of its first player."""
+    """Return the name of the video that an observation's times refer to.
+
+    BORIS's clock runs on through all the files of its first player.
+    """
     if re.search("[1-9]", cells.get("time_offset", "")):
         raise TercetError(f"{where}: has a time offset. Set it to 0 in BORIS, and export the events again.")
     first_player = [*filter(None, re.split(r"[;,|]? ?player #\d+:", cells.get("source", ""), flags=re.IGNORECASE)), ""][

@@ -24,9 +24,9 @@ from tercet.user_cache import MODELS, cache_root, private_folder
 
 _VERSION = 1
 _DECODING = 3
-"""Goes up when the same file gives other pixels than it did, so that they are decoded again."""
+"""The decoding version. Raise it when the same file would give different pixels, so that frames are decoded again."""
 PREVIEWS = "tercet-previews"
-"""Where a review encodes pieces of video, each of which it deletes at once."""
+"""The cache folder in which a review encodes pieces of video, each of which it deletes at once."""
 _PIXELS = "frames.u8"
 _ENTRY = "entry.json"
 
@@ -34,19 +34,19 @@ _ENTRY = "entry.json"
 @dataclass(frozen=True)
 class CachedVideo:
     video: Video
-    """Without any frames that are damaged."""
+    """The video's labels, without its damaged frames."""
     path: Path
     size: int
     content: str
     """A hash of the pixels, the same wherever and whenever they were decoded."""
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, size, size, 3]. The map lasts for this call only, so the process never holds the whole file."""
+        """Read frames as [rows, size, size, 3]. The file is mapped only for this call, so it is never held whole."""
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             return np.frombuffer(mapped, np.uint8).reshape(-1, self.size, self.size, 3)[rows]
 
     def identity(self) -> Identity:
-        """With a hash of every frame, by its row. It is kept beside the pixels."""
+        """Return the video's identity, with a hash of every frame by its row. It is cached beside the pixels."""
         path = self.path.with_name(f"hashes-{self.content[:16]}.json")
         if not path.exists():
             pictures = (Image.fromarray(self.read(np.array([row]))[0]) for row in range(len(self.video.frames)))
@@ -55,7 +55,7 @@ class CachedVideo:
 
 
 class Frames:
-    """The cached frames of several videos, as one run of rows."""
+    """The cached frames of several videos, indexed as one sequence of rows."""
 
     def __init__(self, cached: Sequence[CachedVideo]) -> None:
         self.cached = tuple(cached)
@@ -132,7 +132,7 @@ class CacheEntry:
 
 
 def cache(*, clear: bool = False) -> list[CacheEntry]:
-    """List the cached videos. With `clear`, also delete them, the surveys of videos, and any compiled code."""
+    """List the cached videos. With `clear`, also delete them and all surveys, previews, models and compiled code."""
     entries = []
     for path in sorted((cache_root() / "frames").glob(f"*/{_ENTRY}")):
         entry = read_json(path)

@@ -39,7 +39,7 @@ class Checked(Tabular):
 
     @property
     def draft(self) -> str | None:
-        """An `operations.csv` to confirm, where the folder has videos that Tercet cannot use without one."""
+        """Return a draft `operations.csv` to confirm, if the folder has videos that Tercet cannot use without one."""
         root, unpictured = self.dataset.root, not any(video.source for video in self.dataset.videos)
         if (unpictured or any(DRAFT_ADVICE in each.message for each in self.problems)) and not operations_file(root):
             with suppress(TercetError):
@@ -51,7 +51,7 @@ class Checked(Tabular):
         return all(problem.level == "warning" for problem in self.problems)
 
     def require_usable(self) -> None:
-        """As a further dataset, which needs neither pictures nor actions."""
+        """Refuse a dataset that cannot serve even as an additional one, which needs neither pictures nor actions."""
         refuse(self.dataset.root, [problem for problem in self.problems if problem.level != "warning"])
 
     def require_trainable(self) -> None:
@@ -130,7 +130,7 @@ def _without_labels(root: Path, fps: float | None) -> Checked:
 
 
 def draft_operations(folder: PathLike) -> str:
-    """The text of an `operations.csv` for a folder's videos, with neutral names."""
+    """Return the text of an `operations.csv` for a folder's videos, with neutral names."""
     root = as_path(folder)
     if not root.is_dir() or not (sources := _videos_in(child(root, "videos") or root)):
         raise TercetError(f"{root}: expected a folder that holds videos.")
@@ -153,7 +153,7 @@ def _frame_problems(video: Video, fps: float) -> list[Problem]:
 
 
 def copies(videos: Sequence[Video], fps: float) -> list[Problem]:
-    """One operation under two names could land on both sides of a split, or count twice in a score."""
+    """Report duplicate videos, which could land on both sides of a split or count twice in a score."""
     pictured = [(video, video.source) for video in videos if video.source]
     groups: list[tuple[str, Identity, list[Video]]] = []
     with progress("Recognising videos", len(pictured)) as advance:

@@ -19,7 +19,7 @@ from tercet.vocabulary import CHOLEC_PART_ORDER, CHOLEC_PHASES, Vocabulary, clas
 
 _SOURCE_FPS = 25
 _INSTRUMENTS = Vocabulary.of([(name,) for name in CHOLEC_PART_ORDER["instrument"]], ("instrument",))
-"""Its seventh flag, the specimen bag, is a target in CholecT50 and not an instrument."""
+"""Cholec80's instruments, without its seventh flag: the specimen bag is a target in CholecT50, not an instrument."""
 _OWN_NAMES = (
     *("Preparation", "CalotTriangleDissection", "ClippingCutting", "GallbladderDissection"),
     *("GallbladderPackaging", "CleaningCoagulation", "GallbladderRetraction"),
@@ -30,13 +30,13 @@ _WITHOUT_FRAME = re.compile(rf"^.*({'|'.join(_OWN_NAMES)})", re.MULTILINE | re.I
 
 
 def annotation_files(root: Path, kind: str) -> dict[str, Path]:
-    """The `phase` or `tool` files, by video."""
+    """Return the `phase` or `tool` annotation files, keyed by video name."""
     files = [path for suffix in (".txt", ".csv") for path in label_files(child(root, f"{kind}_annotations"), suffix)]
     return {re.sub(rf"[-_ ]{kind}$", "", path.stem, flags=re.IGNORECASE): path for path in files}
 
 
 def _phases(path: Path) -> dict[int, int]:
-    """By second."""
+    """Read a phase file, and return the phase index at each whole second."""
     rows = _ROW.findall(text := read_text(path))
     if stray := _WITHOUT_FRAME.search(_ROW.sub("", text)):
         raise TercetError(f"{path}: expected a frame's number before each phase; found '{stray[0].strip()[-60:]}'.")
@@ -48,7 +48,7 @@ def _phases(path: Path) -> dict[int, int]:
 
 
 def _flags(path: Path) -> dict[int, np.ndarray]:
-    """By second."""
+    """Read a tool file, and return the instrument flags at each whole second."""
     table = read_grid(path)
     names = [class_key(name) for name in table.header or []]
     if absent := [name for name in ("frame", *_INSTRUMENTS.names) if name not in names]:

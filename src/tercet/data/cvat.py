@@ -35,7 +35,7 @@ def _source(path: Path, task: Element, library: Library) -> Source:
 
 
 def _instances(path: Path, content: Element) -> dict[int, list[Instance]]:
-    """By the source's frame number. A verb or target is a part of the label, or an attribute."""
+    """Return the instances by source frame number. A verb or target comes from the label or from an attribute."""
     found = defaultdict(list)
     if content.tag != "annotations" or content.find("image") is not None or content.find("meta/project") is not None:
         raise TercetError(f"{path}: expected one task or job, exported as 'CVAT for video 1.1'.")
@@ -55,7 +55,7 @@ def _instances(path: Path, content: Element) -> dict[int, list[Instance]]:
 
 
 def read_cvat(root: Path, library: Library, fps: float) -> Dataset:
-    """Only frames with a box are labelled: the file does not say whether anyone looked at the others."""
+    """Read CVAT exports. Only frames with a box count as labelled, since nobody may have looked at the others."""
     problems: list[Problem] = []
     videos: dict[str, Labelled] = {}
     for path in exports(root):

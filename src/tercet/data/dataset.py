@@ -28,7 +28,7 @@ class BoxLabels:
     frames: np.ndarray
     kinds: list[Pattern]
     xywh: np.ndarray
-    """[boxes, 4] as fractions of the picture, from the top left."""
+    """[boxes, 4] x, y, width and height, as fractions of the picture, from the top left."""
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -44,31 +44,31 @@ class Video:
 
     name: str
     frames: np.ndarray
-    """[N] int64. Frame n is at n / fps seconds."""
+    """[N] int64 frame ids. Frame n is at n / fps seconds."""
     labels: np.ndarray
-    """[N, triplets] bool."""
+    """[N, triplets] bool: whether each triplet is present in each frame."""
     source: Source | None = None
     phases: np.ndarray | None = None
-    """[N] index into the dataset's phases, or NO_PHASE."""
+    """[N] each frame's index into the dataset's phases, or NO_PHASE."""
     official_id: str | None = None
     patient: str | None = None
     origin: str = ""
     """Where its labels begin, such as "row 12", for messages."""
     partial: dict[Pattern, np.ndarray] = field(default_factory=dict)
-    """[N] bool for each action that is only partly named. One with no name at all marks frames as not labelled."""
+    """An [N] bool mask for each partly named action. A pattern with no name at all marks frames as not labelled."""
     boxes: BoxLabels | None = None
     about: dict[str, str] = field(default_factory=dict)
     """The user's own columns, such as `surgeon`."""
     drafted: bool = False
-    """Whether any of its labels began as a model's."""
+    """Whether any of the video's labels began as a model's predictions."""
 
     @property
     def fully_labelled(self) -> np.ndarray:
-        """[N] whether `labels` is the whole truth about a frame."""
+        """Return an [N] bool mask of the frames whose `labels` are complete, with no partial label."""
         return ~np.any([np.zeros(len(self.frames), bool), *self.partial.values()], axis=0)
 
     def only(self, frames: np.ndarray) -> "Video":
-        """The labels of just these frames."""
+        """Return a copy with the labels of only these frames."""
         rows = np.isin(self.frames, frames)
         return replace(
             self,
@@ -87,7 +87,7 @@ class Video:
 
     @property
     def ids(self) -> list[str]:
-        """Its official id and its fingerprint, as far as it has them."""
+        """Return the video's official id and its source's fingerprint, leaving out any that it lacks."""
         ids = [self.official_id, self.source.fingerprint if self.source else None]
         return [each for each in ids if each]
 
@@ -101,21 +101,21 @@ class Dataset:
     videos: list[Video]
     phases: tuple[str, ...] = ()
     problems: list[Problem] = field(default_factory=list)
-    """What the reader noticed. `check` adds to these."""
+    """The problems that the reader found. `check` reports these and more."""
 
     def __repr__(self) -> str:
         return f"<Dataset in {self.root}: {counted(len(self.videos), 'video')}, {len(self.vocabulary)} classes>"
 
     @property
     def has_features(self) -> bool:
-        """In place of pictures."""
+        """Return whether any video has a file of features in place of pictures."""
         return any(isinstance(video.source, FeatureFile) for video in self.videos)
 
     def __getitem__(self, name: str) -> Video:
         return self._by_key[video_key(name)]
 
     def named(self, name: str) -> Video | None:
-        """The video of this name, however it is spelled."""
+        """Return the video of this name, however it is spelled, or None."""
         return self._by_key.get(video_key(name))
 
     @cached_property
@@ -123,7 +123,7 @@ class Dataset:
         return {video_key(video.name): video for video in self.videos}
 
     def only(self, frames: Mapping[str, np.ndarray]) -> "Dataset":
-        """The labels of just these frames of just these videos."""
+        """Return a copy with only the given videos, and only the given frames of each."""
         return replace(self, videos=[video.only(frames[video.name]) for video in self.videos if video.name in frames])
 
     def require_sound_labels(self, scored: Collection[str] = ()) -> None:
@@ -134,5 +134,5 @@ class Dataset:
 
 
 def class_counts(videos: Iterable[Video]) -> np.ndarray:
-    """Positive frames per triplet."""
+    """Count each triplet's positive frames over these videos."""
     return np.sum([video.labels.sum(axis=0) for video in videos], axis=0)

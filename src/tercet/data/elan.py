@@ -69,6 +69,6 @@ def _marks(path: Path, library: Library) -> Iterator[Mark]:
 
 
 def _aligned(document: Eaf, annotation: str) -> tuple[str, str]:
-    """The time slots of an annotation, or of the nearest one above it that has its own."""
+    """Return the time slots of an annotation, or of its nearest ancestor that has its own."""
     aligned, referring, *_ = document.tiers[document.annotations[annotation]]
     return aligned[annotation][:2] if annotation in aligned else _aligned(document, referring[annotation][0])

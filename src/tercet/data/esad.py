@@ -27,7 +27,10 @@ def names_file(root: Path) -> Path | None:
 
 
 def _verb_and_target(name: str) -> tuple[str, str]:
-    """PullingVasDeferens → (pulling, vas_deferens); BladderNeckDissection → (dissection, bladder_neck)."""
+    """Split a class name into its verb and target.
+
+    PullingVasDeferens gives (pulling, vas_deferens), and BladderNeckDissection gives (dissection, bladder_neck).
+    """
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)] or [name]
     verb = words.pop(-1 if words[-1] in _VERBS_THAT_COME_LAST else 0)
     return verb, "_".join(words) or "null_target"
@@ -83,7 +86,7 @@ def _source(name: str, images: dict[int, Path]) -> FrameFolder | None:
 
 
 def _boxes_in(path: Path, count: int) -> Iterator[tuple[int, list[float]]]:
-    """Each line's class, and its box as x, y, w and h if that is one."""
+    """Yield each line's class and its box as x, y, w and h, or an empty list if the box is not valid."""
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         match = re.match(r"\s*(\d+)(\.0*)?[\s,;]+(?=[-.\d])", line)
         if line.strip() and (not match or int(match[1]) >= count):

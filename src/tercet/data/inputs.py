@@ -20,21 +20,24 @@ from tercet.tables import is_table
 @dataclass
 class Archive:
     sources: dict[str, Source] = field(default_factory=dict)
-    """By name."""
+    """The sources that can be read, by name."""
     patients: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
-    """Why each of the others cannot be read, by its name."""
+    """The reason why each unreadable source cannot be read, by its name."""
     notes: list[str] = field(default_factory=list)
 
     def warn(self) -> "Archive":
-        """Say all that is passed over."""
+        """Print a warning for each note and each unreadable source, and return the archive."""
         for note in [*self.notes, *self.failed.values()]:
             say(f"Warning: {note}")
         return self
 
 
 def read_inputs(inputs: Sequence[PathLike]) -> Archive:
-    """Each is a video file, a frame folder, a folder of either, a dataset, or a table of operations."""
+    """Find the operations in the inputs.
+
+    Each input is a video file, a frame folder, a folder of either, a dataset, or a table of operations.
+    """
     result, named = Archive(), defaultdict[str, list[Source]](list)
     for path in {path.absolute(): path for path in map(as_path, inputs)}.values():
         for source in _sources_at(path, result):
@@ -49,7 +52,7 @@ def read_inputs(inputs: Sequence[PathLike]) -> Archive:
 
 
 def find_sources(inputs: Sequence[PathLike]) -> dict[str, Source]:
-    """Those that can be read, by name. What is passed over is said."""
+    """Return the inputs' readable sources by name, and warn about whatever is skipped."""
     found = read_inputs(inputs)
     if not found.sources:
         raise TercetError("\n".join(found.failed.values()))

@@ -1,4 +1,4 @@
-"""From things named in single frames, with or without boxes, to a dataset."""
+"""Building a dataset from instances that are labelled in single frames, with or without boxes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from tercet.vocabulary import PARTS, Spelling, Vocabulary
 
 class Instance(NamedTuple):
     parts: dict[str, str]
-    """Those that are known."""
+    """The name of each part that is known."""
     xywh: tuple[float, float, float, float]
 
 
@@ -36,7 +36,7 @@ def read_xml(path: Path) -> Element:
 
 
 def named_parts(label: str) -> dict[str, str]:
-    """`grasper`, or `grasper/retract/liver`."""
+    """Split a label such as `grasper` or `grasper/retract/liver` into its parts."""
     names = [clean(name) for name in re.split("[/,]", label)]
     if not all(names) or len(names) > len(PARTS):
         raise ValueError(f"expected an instrument, or instrument/verb/target; found '{label}'")
@@ -44,7 +44,7 @@ def named_parts(label: str) -> dict[str, str]:
 
 
 def fractions(corners: Sequence[str | None], width: float, height: float) -> tuple[float, float, float, float]:
-    """A box's left, top, right and bottom in pixels → its x, y, w and h within the picture."""
+    """Convert a box's left, top, right and bottom in pixels to its x, y, w and h as fractions of the picture."""
     pixels = np.array([float((each or "").replace(",", ".")) for each in corners])
     left, top, right, bottom = (pixels / ([width, height] * 2)).clip(0, 1).tolist()
     if not (left < right and top < bottom):
@@ -55,7 +55,10 @@ def fractions(corners: Sequence[str | None], width: float, height: float) -> tup
 def instance_dataset(
     root: Path, layout: str, fps: float, videos: Mapping[str, Labelled], problems: list[Problem]
 ) -> Dataset:
-    """The classes are the combinations of parts that occur. An instance that lacks a part is a partial label."""
+    """Build a dataset whose classes are the combinations of parts that occur.
+
+    An instance that lacks a part is a partial label.
+    """
     given = {tuple(each.parts.items()) for _, frames in videos.values() for found in frames.values() for each in found}
     parts, spelled = [part for part in PARTS if any(part in dict(each) for each in given)], Spelling()
     patterns: dict[tuple, Pattern] = {

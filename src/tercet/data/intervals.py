@@ -43,7 +43,7 @@ def read_intervals(root: Path, path: Path, library: Library, fps: float) -> Data
 
 
 def _sheets(path: Path, settings: DatasetSettings, problems: list[Problem]) -> list[Sheet]:
-    """Those that hold labels. One with no video column is of the video that it is named after."""
+    """Return the sheets that hold labels. A sheet with no video column labels the video that it is named after."""
     given = settings.columns
     columns = Columns(SPAN_COLUMNS.required, _OTHER_NAMES, given, settings.ignore)
     if path.suffix.lower() == ".xlsx" and "video" not in given:
@@ -93,7 +93,7 @@ def _column_problems(path: Path, headings: dict[str, str], settings: DatasetSett
 
 
 def _unlike_sheets(path: Path, sheets: Sequence[Sheet]) -> Iterator[Problem]:
-    """A part that one sheet lacks would be taken to be absent from its actions."""
+    """Report sheets whose part columns differ, since a part that a sheet lacks would count as absent in its actions."""
     named = {sheet.title: {"verb" if name == "action" else name for name in sheet.headings} for sheet in sheets}
     parts = {title: own & set(PARTS) for title, own in named.items() if own & set(PARTS)}
     for one, other in itertools.pairwise(parts):
@@ -103,7 +103,7 @@ def _unlike_sheets(path: Path, sheets: Sequence[Sheet]) -> Iterator[Problem]:
 
 
 def _repeated_sheets(actions: Sequence[Action], sheets: Sequence[Sheet]) -> Iterator[Problem]:
-    """One action at one time on two sheets comes from a copy or a second rater, and those must not be added up."""
+    """Report an action that is on two sheets at the same time: a copy or a second rater's labels must not be added."""
     titles = {place: sheet.title for sheet in sheets for place, _ in sheet.rows}
     latest: dict[object, Span] = {}
     for action in sorted(actions, key=lambda each: each.span.start) if len(sheets) > 1 else []:
@@ -116,7 +116,7 @@ def _repeated_sheets(actions: Sequence[Action], sheets: Sequence[Sheet]) -> Iter
 
 
 def _patient_columns(path: Path, rows: Sequence[Row], library: Library) -> Iterator[Problem]:
-    """An unknown column with one value for each video, which some videos share, may be the patient."""
+    """Warn about an unknown column that may be the patient: it has one value for each video, which some share."""
     if library.patients or any("patient" in cells for _, cells in rows):
         return
     values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))

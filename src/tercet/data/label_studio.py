@@ -27,7 +27,7 @@ def _rate(value: Any) -> float | None:
 
 
 def _frame_rate(root: Path) -> float | str:
-    """A number, or the key in each task's data that has it."""
+    """Return the configured frame rate: a number, or the key in each task's data that holds it."""
     path = child(root, SETTINGS)
     settings = read_yaml(path, as_text=True) if path else None
     given = {key.lower().replace("_", ""): each for key, each in settings.items()} if isinstance(settings, dict) else {}
@@ -59,7 +59,7 @@ def read_label_studio(root: Path, library: Library, fps: float) -> Dataset:
 
 
 def _file_in(address: str) -> str:
-    """With its folders, where those are the user's own."""
+    """Return the file that an address refers to, keeping its folders where those are the user's own."""
     if local := re.search(r"[?&]d=([^&]+)", address):
         return unquote(local[1])
     path = unquote(address.split("?")[0])
@@ -67,7 +67,7 @@ def _file_in(address: str) -> str:
 
 
 def _video_name(data: dict[str, Any], library: Library) -> str | None:
-    """From whichever key holds a video's address, and without the 8 hex digits that come before an upload's name."""
+    """Return a task's video name, from whichever key holds its address, without an upload's 8-hex-digit prefix."""
     files = {key: _file_in(value) for key, value in data.items() if isinstance(value, str)}
     videos = {file for file in files.values() if Path(file).suffix.lower() in VIDEO_SUFFIXES}
     name = files.get("video") or (videos.pop() if len(videos) == 1 else None)

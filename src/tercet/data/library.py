@@ -21,13 +21,13 @@ DRAFT_ADVICE = "`tercet check FOLDER --draft` drafts an operations.csv, which na
 
 @dataclass(frozen=True)
 class Meant:
-    """What a name stands for: a whole operation, or one of its files."""
+    """What a video name in the labels refers to: a whole operation, or one of its files."""
 
     source: Source
     part: int | None = None
 
     def extent(self, fps: float) -> tuple[float, float]:
-        """Where it begins and ends, on the operation's clock."""
+        """Return the start and end of the operation or file, in seconds on the operation's clock."""
         return (0.0, self.source.pictured(fps)[-1][1]) if self.part is None else self.source.extents[self.part]
 
 
@@ -38,7 +38,7 @@ class Library:
     """The further columns of `operations.csv`, by the source's name."""
     problems: list[Problem] = field(default_factory=list)
     paths: list[tuple[Path, Meant]] = field(default_factory=list)
-    """Each file or folder that a label may name, from the videos' folder down."""
+    """Each file or folder that a label may name, relative to the videos' folder, and what it refers to."""
     _meant: dict[str, Meant | None] = field(default_factory=dict)
 
     @cached_property
@@ -54,7 +54,7 @@ class Library:
 
     @property
     def twins(self) -> list[list[Source]]:
-        """Groups of sources that have one name."""
+        """Return the groups of sources that share a name."""
         return [group for group in self._by_name.values() if len(group) > 1]
 
     @cached_property
@@ -66,7 +66,7 @@ class Library:
         return endings
 
     def find(self, name: str) -> Meant | None:
-        """By an operation's name, or else by its file's or folder's. None unless exactly one fits."""
+        """Look up a name as an operation's, or else as a file's or folder's. Return None unless exactly one fits."""
         if name not in self._meant:
             fits = [(path, meant) for path, meant in self._by_ending.get(_loosely(name), []) if _is_in(name, path)]
             exact = [
@@ -83,34 +83,34 @@ class Library:
         return self._meant[name]
 
     def source(self, name: str) -> Source | None:
-        """The whole operation of this name, for labels that count its frames."""
+        """Return the source of this name if it is a whole operation, for labels that count its frames."""
         return meant.source if (meant := self.find(name)) and meant.part is None else None
 
     def why_not(self, name: str) -> str:
-        """Never suggests a name, since the nearest would be another patient's."""
+        """Explain why a name was not found. Suggest no similar name, since the nearest would be another patient's."""
         fits = [path for path, _ in self._by_ending.get(_loosely(name), []) if _is_in(name, path)]
         return f"'{name}' could be any of {listing(fits, 4)}." if fits else f"videos/ has no '{name}'."
 
 
 def _bare(path: Path, meant: Meant) -> str:
-    """A file's name without its suffix, which need not be a usual video's."""
+    """Return a file's name without its suffix, which need not be a usual video suffix."""
     return path.stem if path.stem == meant.source.name or meant.part is not None else path.name
 
 
 def _loosely(name: str) -> tuple[str, ...]:
-    """The same whatever a spreadsheet or an upload does to leading zeros, spaces and brackets."""
+    """Return a key for a name that ignores leading zeros, spaces and brackets, which spreadsheets and uploads alter."""
     pieces = re.findall(r"\d+|[^\W\d_]+", key := video_key(name))
     return tuple(piece.lstrip("0") for piece in pieces) or (key,)
 
 
 def _is_in(name: str, path: Path) -> bool:
-    """Whether the folders that a name gives agree with those of a path, as far up as both go."""
+    """Return whether the folders in a name agree with those of a path, as far up as both go."""
     given = [folder for folder in folders_of(name) if folder not in MEDIA_FOLDERS]
     return all(_loosely(a) == _loosely(b) for a, b in zip(reversed(given), reversed(path.parent.parts), strict=False))
 
 
 def read_library(root: Path, usual: str) -> Library:
-    """Of a dataset: the operations in its `operations.csv`, or else whatever its folder of videos holds.
+    """Read a dataset's operations from its `operations.csv`, or else from whatever its folder of videos holds.
 
     `usual` is that folder's name in the dataset's layout.
     """

@@ -32,7 +32,7 @@ _READ = re.compile(r"(spans|vocabulary|operations)\.(csv|tsv|xlsx)|dataset\.ya?m
 
 
 def layout(root: Path) -> str | None:
-    """Which kind of dataset a folder is, if any."""
+    """Return the name of a folder's dataset layout, or None if it is not a dataset."""
     if cholec.label_files(child(root, "labels"), ".json"):
         return "cholect50"
     if cholec.label_files(child(root, "triplet"), ".txt"):
@@ -95,7 +95,7 @@ def _read(root: Path, kind: str, library: Library, fps: float) -> Dataset:
 
 
 def _name(dataset: Dataset, library: Library) -> list[Problem]:
-    """Give each video the name and the patient that its pictures have."""
+    """Give each video its source's name, patient and further columns, and return any problems with the patients."""
     problems = []
     for video in dataset.videos:
         if video.source and video_key(video.name) != video_key(video.source.name) and library.sources:
@@ -113,7 +113,7 @@ def _name(dataset: Dataset, library: Library) -> list[Problem]:
 
 
 def _misnamed_files(root: Path) -> Iterator[Problem]:
-    """Such as `spans.csv.csv`, where Windows hides the suffix."""
+    """Report optional files that are misnamed and so not read, such as `spans.csv.csv` where Windows hides suffixes."""
     names = [path.name for path in children(root) if path.is_file()]
     for word, expected in _OPTIONAL_FILES.items():
         alike = [name for name in names if word in name.lower() and Path(name).suffix.lower() in _TEXT_SUFFIXES]

@@ -17,24 +17,24 @@ _MIN_LETTERS_FOR_A_TYPO = 5
 
 
 def clean(text: str) -> str:
-    """Text without its letter case and stray spaces."""
+    """Normalise text to lower case, with no stray spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
 def is_unknown(name: str) -> bool:
-    """Whether a cleaned name says that nobody knows. An empty one says that there is none."""
+    """Return whether a cleaned name marks a value as unknown. An empty name means absent, not unknown."""
     return name == "unknown" or set(name) == {"?"}
 
 
 def video_key(name: str) -> str:
-    """The same for a video's name with or without its folder and extension, in any letter case."""
+    """Return a key for matching video names that ignores the folder, the extension and letter case."""
     path = PurePath(clean(name).replace("\\", "/"))
     bare = path.stem if path.suffix in VIDEO_SUFFIXES else path.name
     return cholec_id(bare) or bare
 
 
 def folders_of(name: str) -> tuple[str, ...]:
-    """Those that a video's name is written with."""
+    """Return the folders that a video's name includes."""
     return PurePath(clean(name).replace("\\", "/")).parent.parts
 
 
@@ -48,7 +48,7 @@ def by_key(sources: Iterable[Source]) -> dict[str, Source]:
 
 
 def near_duplicates(names: Iterable[str]) -> list[tuple[str, str]]:
-    """Pairs that differ only in spacing and punctuation, or by one slip of the finger."""
+    """Return the pairs of names that differ only in spacing and punctuation, or by one typo."""
     neighbourhoods = defaultdict(set)
     for name in names:
         letters = re.sub(r"[\W_]+", "", name)
@@ -61,7 +61,7 @@ def near_duplicates(names: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def likely_slips(rows: Mapping[str, int]) -> dict[str, str]:
-    """Of video names and how many rows each has: those that look like a slip for a commoner one, and that one.
+    """Map each video name that looks like a typo for a commoner name to that name. `rows` counts each name's rows.
 
     The two have the same numbers and ending, as `cse1` and `case01` do, and no other name begins as the slip does.
     """

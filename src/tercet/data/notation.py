@@ -24,7 +24,7 @@ def is_time(text: str) -> bool:
 
 
 def counts_frames(text: str, notation: Notation | None) -> bool:
-    """Whether reading it takes a frame rate."""
+    """Return whether a time counts frames, so that parsing it needs a frame rate."""
     return bool(_TIMECODE.fullmatch(text) or (notation == "frames" and _NUMBER.fullmatch(text)))
 
 
@@ -33,7 +33,7 @@ def fits_rate(text: str, rate: float | None) -> bool:
 
 
 def is_unclear(text: str) -> bool:
-    """Whether it could be minutes and seconds, or hours and minutes. Excel writes a typed 25:10 as 25:10:00."""
+    """Return whether a time could be either mm:ss or hh:mm. Excel writes a typed 25:10 as 25:10:00."""
     if match := _THREE_FIELDS.fullmatch(text):
         return int(match[1]) >= _HOURS_IN_A_DAY and not _number(match[3])
     match = _TWO_FIELDS.fullmatch(text)
@@ -41,12 +41,12 @@ def is_unclear(text: str) -> bool:
 
 
 def all_lack_seconds(texts: Collection[str]) -> bool:
-    """As where mm:ss was typed into cells that Excel shows as h:mm:ss."""
+    """Return whether every time is h:mm:00, as when mm:ss was typed into cells that Excel shows as h:mm:ss."""
     return all((match := _THREE_FIELDS.fullmatch(text)) and not _number(match[3]) for text in texts)
 
 
 def parse_time(text: str, notation: Notation | None = None, rate: float | None = None) -> float:
-    """In seconds. `rate` is for a time that `counts_frames`. Raises ValueError with the reason."""
+    """Parse a time into seconds, or raise ValueError with the reason. `rate` is for a time that `counts_frames`."""
     if counts_frames(text, notation):
         if rate is None:
             raise ValueError(f"'{text}' counts frames, at a rate that is not known")
@@ -71,7 +71,10 @@ def parse_time(text: str, notation: Notation | None = None, rate: float | None =
 
 
 def _timecode(match: re.Match[str], rate: float) -> float:
-    """SMPTE's, which counts whole frames a second. With a semicolon, it skips some numbers to keep up with 29.97."""
+    """Convert an SMPTE timecode, which counts a whole number of frames a second, to seconds.
+
+    A semicolon marks drop-frame timecode, which skips some numbers to keep up with 29.97 fps.
+    """
     minutes, seconds, frames, nominal = 60 * int(match[1]) + int(match[2]), int(match[3]), int(match[5]), round(rate)
     if not fits_rate(match[0], rate):
         raise ValueError(f"'{match[0]}' counts frames at another rate than {rate:g} a second")
@@ -83,7 +86,7 @@ def _timecode(match: re.Match[str], rate: float) -> float:
 
 
 def precise_clock(seconds: float) -> str:
-    """h:mm:ss, and any milliseconds, which `parse_time` reads in one way only."""
+    """Format seconds so that `parse_time` reads them in one way only: normally h:mm:ss, with any milliseconds."""
     whole, milliseconds = divmod(round(1000 * seconds), 1000)
     text = f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}" + f".{milliseconds:03}".rstrip("0").rstrip(".")
     return str(whole) if is_unclear(text) else text

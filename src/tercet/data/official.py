@@ -12,7 +12,7 @@ _CHOLECT45_FOLDS = (
 _CHOLECT50_FOLDS = tuple((*fold, extra) for fold, extra in zip(_CHOLECT45_FOLDS, (111, 96, 103, 110, 92), strict=True))
 _CHOLECT50 = sorted(number for fold in _CHOLECT50_FOLDS for number in fold)
 CHOLEC80_IDS = tuple(f"cholec:{number}" for number in _CHOLECT50 if number <= 80)
-"""Of the operations that Cholec80 shares with CholecT50, which are all of CholecT45's."""
+"""The official ids of the operations that Cholec80 shares with CholecT50, which are all of CholecT45's."""
 ESAD_IDS = tuple(f"esad:RARP{number}" for number in range(1, 5))
 
 Roles = tuple[list[str], list[str], list[str]]
@@ -20,7 +20,7 @@ Roles = tuple[list[str], list[str], list[str]]
 
 
 def cholec_id(name: str) -> str | None:
-    """The official id behind `VID01`, `video01` or `Video1`, if that is one of CholecT50's operations."""
+    """Return the official id for a name such as `VID01`, `video01` or `Video1`, if it is a CholecT50 operation."""
     match = re.fullmatch(r"vid(?:eo)?[ _-]?(\d{1,4})", name, re.IGNORECASE)
     return f"cholec:{int(match[1])}" if match and int(match[1]) in _CHOLECT50 else None
 

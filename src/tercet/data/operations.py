@@ -24,18 +24,18 @@ _LONGEST_NAME_BYTES = 200
 
 @dataclass
 class Listed:
-    """One operation of the table."""
+    """One operation that is listed in `operations.csv`."""
 
     source: Source
     files: list[Path]
     about: dict[str, str] = field(default_factory=dict)
-    """Its `patient`, and the user's own columns."""
+    """The operation's `patient`, and the user's own columns."""
     faults: list[str] = field(default_factory=list)
-    """Why it cannot be read, though the others can."""
+    """The reasons why this operation cannot be read. They do not affect the table's other operations."""
 
 
 def table_file(root: Path, name: str) -> Path | None:
-    """The one table of this name, as CSV, TSV or Excel."""
+    """Return the folder's CSV, TSV or Excel table of this name, or None. Refuse more than one."""
     found = [path for path in children(root) if path.name.lower() in (name + suffix for suffix in SUFFIXES)]
     if len(found) > 1:
         raise TercetError(f"{root}: has both {listing(path.name for path in found)}. Keep the one that is current.")
@@ -43,12 +43,15 @@ def table_file(root: Path, name: str) -> Path | None:
 
 
 def operations_file(root: Path) -> Path | None:
-    """An empty one does not count: a shell makes it before the command that is to draft it has begun."""
+    """Return the folder's table of operations, or None.
+
+    An empty file does not count, since a shell's redirection creates it before the drafting command starts.
+    """
     return table if (table := table_file(root, "operations")) and table.stat().st_size else None
 
 
 def read_operations(table: Path) -> list[Listed]:
-    """A file's path is from the table's folder or from `videos/` there, or else absolute."""
+    """Read a table of operations. A file's path is absolute, or relative to the table's folder or its `videos/`."""
     operations: dict[str, Listed] = {}
     bases, used, wrong = [table.parent, *filter(None, [child(table.parent, "videos")])], dict[Path, str](), []
     for row, cells in read_table(table, _COLUMNS, strict=True):
@@ -71,7 +74,7 @@ def read_operations(table: Path) -> list[Listed]:
 
 
 def read_about(table: Path) -> dict[str, dict[str, str]]:
-    """Only the further columns, by `video_key`. The table need not list any files."""
+    """Read only each operation's further columns, keyed by `video_key`. The table need not list any files."""
     columns = Columns(("operation",), {"operation": ("video",), "patient": PATIENT_HEADINGS})
     about: dict[str, dict[str, str]] = defaultdict(dict)
     for _, cells in read_table(table, columns, strict=True):
@@ -95,7 +98,7 @@ def _source(table: Path, name: str, files: list[Path]) -> Source:
 
 
 def draft(sources: Sequence[Source], root: Path) -> str:
-    """A table for the user to confirm. The videos of one folder are taken to be one operation, in natural order.
+    """Draft a table for the user to confirm. The videos of one folder become one operation, in natural order.
 
     Where all are in one folder, each is an operation.
     """

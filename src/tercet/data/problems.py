@@ -13,18 +13,21 @@ _SHOWN_OF_A_KIND = 5
 
 @dataclass(frozen=True)
 class Problem:
-    """An error makes the labels unusable. An obstacle stops training, and any score that it would make wrong."""
+    """A problem with a dataset.
+
+    An error makes the labels unusable. An obstacle stops training, and any score that it would make wrong.
+    """
 
     level: Literal["error", "obstacle", "warning"]
     message: str
     video: str | None = None
-    """The one video whose labels it makes wrong, if it spares the others."""
+    """The video whose labels the problem makes wrong, if it affects only one."""
     kind: str = ""
-    """For one that many rows can have: what to count those as, such as "reversed rows"."""
+    """The plural noun under which to count a problem that many rows can have, such as "reversed rows"."""
 
 
 def summarised(problems: Sequence[Problem]) -> list[Problem]:
-    """The first few of each kind, and then their count, so that no kind hides another."""
+    """Keep the first few problems of each kind and replace the rest with a count, so that no kind hides another."""
     totals, seen, shown = Counter(each.kind for each in problems), Counter[str](), []
     for each in problems:
         seen[each.kind] += 1

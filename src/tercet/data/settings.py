@@ -1,4 +1,4 @@
-"""`dataset.yaml`: what a dataset's tables cannot say of themselves."""
+"""`dataset.yaml`: settings that say how to read a dataset's tables."""
 
 from functools import cached_property
 from pathlib import Path
@@ -34,16 +34,16 @@ class DatasetSettings(Record):
         Annotated[Notation, BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)] | None
     ) = None
     frame_rate: float | None = Field(None, ge=1, le=1000)
-    """Of timecodes, and of times in frames. By default, each video's own."""
+    """The frame rate of timecodes and of times in frames. By default, it is each video's own."""
     synonyms: dict[str, _Names] = {}
-    """For each name of an instrument, verb, target or phase: what else it is called."""
+    """The other names of each instrument, verb, target or phase."""
 
     @cached_property
     def _usual(self) -> dict[str, str]:
         return {class_key(other): name for name, others in self.synonyms.items() for other in others}
 
     def name(self, written: str) -> str:
-        """A class's name as Tercet has it."""
+        """Return the cleaned form of a written class name, with any synonym replaced by its usual name."""
         return clean(self._usual.get(class_key(written), written) if self._usual else written)
 
 
@@ -72,6 +72,6 @@ def read_settings(root: Path) -> DatasetSettings:
 
 
 def lines_to_add(**settings: object) -> str:
-    """The end of a message, with settings that can be pasted into the file."""
+    """Return the end of a message, with settings that can be pasted into `dataset.yaml`."""
     text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False, default_flow_style=False, width=200)
     return f"add this to {SETTINGS}:" + "".join(f"\n    {line}" for line in text.splitlines())

@@ -17,7 +17,7 @@ from tercet.media.video import MAX_HOURS
 from tercet.tables import Columns, Row
 
 PAST_THE_END_S = 1.0
-"""People round a video's end up to the next second."""
+"""How far a span may run past its video's end, since people round the end up to the next second."""
 _ROUNDING_S = 1e-4
 SPAN_COLUMNS = Columns(
     ("video", "start", "end"),
@@ -53,7 +53,7 @@ class Span:
         return f"{self.file}, {self.row}"
 
     def frames(self, fps: float) -> tuple[int, int]:
-        """The first frame in it, and the first after it."""
+        """Return the ids of the first frame in the span and the first frame after it."""
         return -int((_ROUNDING_S - self.start) * fps // 1), -int((_ROUNDING_S - self.end) * fps // 1)
 
     def runs_past(self, length: float) -> bool:
@@ -70,7 +70,7 @@ def spans_of_rows(
     notation: Notation | None = None,
     rates: dict[str, float | None] | None = None,
 ) -> Spanned:
-    """Each sound row of a table of video, start and end, with its cells. Unsound rows go to `problems`."""
+    """Return each valid row of a table of video, start and end as a span with its cells. Others go to `problems`."""
     cells = [row[key] for _, row in rows for key in ("start", "end")]
     grouped = {cell for cell in cells if re.fullmatch(r"[1-9]\d?,\d{3}", cell)}
     # "1,250" has a decimal comma only if some other cell shows that the table uses them.
@@ -99,7 +99,7 @@ def spans_of_rows(
 def fitted_spans(
     path: Path, rows: Sequence[Row], problems: list[Problem], library: Library, settings: DatasetSettings
 ) -> Spanned:
-    """The same for a dataset, whose videos can show how its times are meant."""
+    """Parse a dataset's rows into spans, using its videos' lengths and frame rates to settle ambiguous times."""
 
     @cache
     def length(video: str) -> float:
@@ -139,7 +139,7 @@ def fitted_spans(
 def _rates(
     path: Path, rows: Sequence[Row], problems: list[Problem], library: Library, settings: DatasetSettings
 ) -> dict[str, float | None]:
-    """The rate at which each video's times count frames, if any do."""
+    """Return the frame rate for each video whose times count frames, or None where it is not known."""
     counting = [row for _, row in rows if any(counts_frames(row[key], settings.times) for key in ("start", "end"))]
     rates: dict[str, float | None] = dict.fromkeys((row["video"] for row in counting), settings.frame_rate)
     if settings.frame_rate or not counting:

@@ -29,7 +29,7 @@ class Fold:
 
 
 def by_patient(videos: Sequence[Video]) -> list[list[Video]]:
-    """Videos by patient, in an order that looks random and depends on names alone."""
+    """Group videos by patient, in an order that looks random but depends only on names."""
     groups = defaultdict(list)
     for video in videos:
         groups[f"patient {video.patient}" if video.patient else f"video {video.name}"].append(video)
@@ -48,7 +48,7 @@ def hold_out(videos: Sequence[Video], test: Sequence[Video] = ()) -> Fold:
 
 
 def k_folds(videos: Sequence[Video], count: int | None) -> list[Fold]:
-    """Folds of nearly equal size, by patient where that is known. With no count, one fold each."""
+    """Make folds of nearly equal size, keeping each patient's videos together. With no count, leave one out."""
     groups = by_patient(videos) if count else sorted(by_patient(videos), key=lambda group: group[0].name)
     count = len(groups) if count is None else count
     if not 2 <= count <= len(groups):
@@ -60,7 +60,7 @@ def k_folds(videos: Sequence[Video], count: int | None) -> list[Fold]:
 
 
 def make_folds(dataset: Dataset, split: PathLike) -> list[Fold]:
-    """The folds of an official split, of `K-fold`, of `leave-one-out`, or of a split file."""
+    """Return the folds of an official split, of `K-fold`, of `leave-one-out`, or of a split file."""
     name = str(split).lower()
     if match := re.fullmatch(r"(\d+)-fold", name):
         return k_folds(dataset.videos, int(match[1]))

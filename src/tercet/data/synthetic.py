@@ -85,7 +85,7 @@ def make_synthetic(
 def _script(
     vocabulary: Vocabulary, seconds: int, side: int, noise: float, random: np.random.Generator
 ) -> list[_Action]:
-    """One hand's actions, one after another."""
+    """Generate one hand's random actions, one after another."""
     weights = 1 / np.arange(1, len(vocabulary) + 1)
     instruments = vocabulary.part("instrument").of_triplet
     actions, time = [], int(random.integers(0, 3))
@@ -125,7 +125,7 @@ def _draw(tissue: Image.Image, vocabulary: Vocabulary, actions: list[_Action], t
         draw.line((port, _SIZE[1] + 30, x, y), fill=_INSTRUMENTS[instrument], width=24)
         corners = 3 + list(_VERBS).index(verb)
         draw.regular_polygon((x, y, 24), corners, rotation=int(25 * time) % 360, fill=_VERBS[verb])
-    # Tissue is mottled and wet. Without that, the drawing would be hidden as a room is.
+    # Tissue is mottled and wet. Without that texture, the drawing would be hidden as an out-of-body view.
     draw = ImageDraw.Draw(image := ImageChops.multiply(image, _MOTTLING))
     for x, y in _GLINTS:
         draw.ellipse((x - 1.5, y - 1, x + 1.5, y + 1), fill=(255, 255, 255))

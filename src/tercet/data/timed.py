@@ -1,4 +1,4 @@
-"""From timed actions to labelled frames. Tables and labelling tools all come through here."""
+"""Converting timed actions to labelled frames, for interval tables and for labelling tools' timelines."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ from tercet.tables import Columns, read_table
 from tercet.vocabulary import CHOLEC, NO_ACTIONS, PARTS, Spelling, Vocabulary, class_key, null_name
 
 MAX_LABEL_CELLS = 4 * 10**9
-"""Frames × classes."""
+"""The limit on a dataset's labelled frames × classes."""
 
 
 def _triplet(given: dict[str, str], parts: Sequence[str]) -> tuple[str, ...]:
@@ -34,9 +34,10 @@ def _pattern(given: dict[str, str], parts: Sequence[str]) -> Pattern:
 
 
 def _vocabulary(root: Path, actions: Sequence[Action], settings: DatasetSettings) -> tuple[Vocabulary, list[Action]]:
-    """The vocabulary file's classes in its order, or else the table's own in alphabetical order.
+    """Return the vocabulary, and the actions with each name spelled as it is there.
 
-    Also the actions, with each name spelled as it is there. A part that no row names is no part of the classes.
+    The classes are the vocabulary file's in its order, or else the actions' own in alphabetical order. A part that no
+    row names is left out of the classes.
     """
     used = [part for part in PARTS if any(not is_unknown(action.parts.get(part, "?")) for action in actions)]
     if not used:
@@ -110,7 +111,7 @@ def _labels(
     fps: float,
     problems: list[Problem],
 ) -> tuple[np.ndarray, dict[Pattern, np.ndarray]]:
-    """A video's `labels` and its `partial` ones."""
+    """Return a video's `labels` array and its `partial` labels."""
     labels = np.zeros((len(frames), len(vocabulary)), bool)
     partial: dict[Pattern, np.ndarray] = {}
     if not timeline.labelled and not any(action.parts for action in timeline.actions):  # Only its phases are labelled.
@@ -150,7 +151,7 @@ def _labels(
 
 
 def _phases(timeline: Timeline, frames: np.ndarray, keys: list[str], fps: float) -> np.ndarray:
-    """A frame has the phase of the rows that cover it, unless they disagree."""
+    """Return each frame's phase from the rows that cover it, or NO_PHASE if there are none or they disagree."""
     lowest, highest = np.full(len(frames), len(keys)), np.full(len(frames), NO_PHASE)
     for action in (action for action in timeline.actions if action.has_phase):
         rows, phase = slice(*np.searchsorted(frames, action.span.frames(fps))), keys.index(class_key(action.phase))
@@ -159,7 +160,7 @@ def _phases(timeline: Timeline, frames: np.ndarray, keys: list[str], fps: float)
 
 
 def _constant(actions: Sequence[Action]) -> dict[str, str]:
-    """The further columns that have one value for the whole video."""
+    """Return the further columns that have one value for the whole video."""
     cells = {cell for action in actions for cell in action.about.items()}
     counts = Counter(column for column, _ in cells)
     return {column: value for column, value in cells if counts[column] == 1}

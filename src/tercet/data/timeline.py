@@ -1,4 +1,4 @@
-"""Gathering timed labels by operation, on its own clock, and which of its time they cover."""
+"""Grouping timed labels by operation, on the operation's clock, and finding which frames they cover."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,16 +26,16 @@ class Timeline:
     source: Source | None
     actions: list[Action] = field(default_factory=list)
     labelled: list[Span] = field(default_factory=list)
-    """From `spans.csv`."""
+    """The spans that `spans.csv` lists as labelled."""
     extents: set[tuple[float, float]] = field(default_factory=set)
-    """The time of the videos that its rows name: the whole operation, or only some of its files."""
+    """The start and end in seconds of each video that the rows name: the whole operation, or some of its files."""
 
     @property
     def first(self) -> Span:
         return self.actions[0].span if self.actions else self.labelled[0]
 
     def labelled_frames(self, fps: float, problems: list[Problem]) -> np.ndarray:
-        """The ids of the frames that someone looked at: those within the spans, or else all of each named video."""
+        """Return the ids of the labelled frames: those within the spans, or else all of each named video."""
         spans = [action.span for action in self.actions] + self.labelled
         present = self.source.frame_ids(fps) if self.source else np.arange(max(span.frames(fps)[1] for span in spans))
         covered = merged(self.extents or [(0.0, max(span.end for span in spans))])
@@ -51,7 +51,7 @@ class Timeline:
         return present[inside]
 
     def _silences(self, covered: list[tuple[float, float]]) -> Iterator[Problem]:
-        """Long stretches with no row: nothing happened, or nobody labelled them. Only the user knows which."""
+        """Report long stretches with no row. Only the user knows whether nothing happened or nobody labelled them."""
         spans = sorted((action.span for action in self.actions if action.parts), key=lambda span: span.start)
         for start, end in without(covered, [(span.start, span.end) for span in spans]) if spans else []:
             if end - start > MAX_SILENCE_S:
@@ -66,7 +66,10 @@ class Timeline:
 def timelines_of(
     actions: Sequence[Action], labelled: Sequence[Span], library: Library, fps: float, problems: list[Problem]
 ) -> list[Timeline]:
-    """In the order of their names. A row that names one file of an operation has its times from that file's start."""
+    """Group the rows into a timeline for each operation, in name order.
+
+    A row that names one file of an operation counts its times from that file's start.
+    """
     timelines: dict[str, Timeline] = {}
     rows: dict[str, list[Action | Span]] = {}
     everything: list[Action | Span] = [*actions, *labelled]
@@ -114,7 +117,10 @@ def _merged_folders(folders: dict[object, dict[str, str]]) -> Iterator[Problem]:
 
 
 def _misspelt_videos(timelines: Sequence[Timeline]) -> Iterator[Problem]:
-    """With no videos to hold names against, a slip would make a video of its own, and its rows would go unscored."""
+    """Report video names that look like typos, for a dataset with no videos to check names against.
+
+    A typo would make a video of its own, and its rows would go unscored.
+    """
     slips = likely_slips({timeline.name: len(timeline.actions) for timeline in timelines})
     for timeline in timelines:
         if timeline.name in slips and not timeline.labelled:

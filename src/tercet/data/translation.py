@@ -1,4 +1,4 @@
-"""One dataset's labels in another's classes. Whatever the labels do not settle is NaN, and never a negative."""
+"""Translating one dataset's labels into another's classes. What the labels do not settle is NaN, never a negative."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _ANY, _OTHER = -1, -2
 
 
 def places_in(patterns: Sequence[Pattern], theirs: Vocabulary, ours: Vocabulary) -> np.ndarray:
-    """[patterns, our parts] each name's index among ours. -1 where it is not given, and -2 where we lack it."""
+    """Return each name's index among ours, as [patterns, our parts]: -1 if it is not given, and -2 if we lack it."""
     places = np.full((len(patterns), len(ours.parts)), _ANY)
     for column, part in enumerate(ours.parts):
         if part in theirs.parts:
@@ -23,9 +23,10 @@ def places_in(patterns: Sequence[Pattern], theirs: Vocabulary, ours: Vocabulary)
 
 
 def _statements(video: Video, theirs: Vocabulary, ours: Vocabulary) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For their classes, and then the video's partial labels: where each holds, its `places_in`, and what it fits.
+    """Return three arrays about a video's statements, which are their classes followed by its partial labels.
 
-    The last is [statements, our triplets].
+    The arrays give the frames where each statement holds, as [frames, statements]; its `places_in`; and which of our
+    triplets it fits, as [statements, our triplets].
     """
     holds = np.column_stack([video.labels, *video.partial.values()]).astype(np.float32)
     places = places_in([*theirs.triplets, *video.partial], theirs, ours)
@@ -40,12 +41,15 @@ def _targets(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
 
 
 def _ruled_out(holds: np.ndarray, fits: np.ndarray, theirs: Vocabulary) -> np.ndarray:
-    """[frames, our triplets]: their classes cover the triplet, and nothing that fits it is going on."""
+    """Return a [frames, our triplets] mask of negatives: their classes cover the triplet, and none that fits holds."""
     return fits[: len(theirs)].any(axis=0) & (holds @ fits == 0)
 
 
 def triplet_targets(video: Video, theirs: Vocabulary, ours: Vocabulary) -> np.ndarray:
-    """[frames, our triplets] float16. Labels that lack one of our parts could only ever say no, so they say nothing."""
+    """Return a video's targets as [frames, our triplets] float16.
+
+    Labels that lack one of our parts could only ever give negatives, so all their targets are NaN.
+    """
     if theirs == ours and not video.partial:
         return video.labels.astype(np.float16)
     if not set(ours.parts) <= set(theirs.parts):
@@ -55,7 +59,10 @@ def triplet_targets(video: Video, theirs: Vocabulary, ours: Vocabulary) -> np.nd
 
 
 def part_targets(video: Video, theirs: Vocabulary, ours: Vocabulary, part: str) -> np.ndarray:
-    """[frames, our classes of that part] float16. A class is absent only where all our triplets with it are."""
+    """Return a video's targets for one part, as [frames, our classes of that part] float16.
+
+    A class is negative only where all our triplets that contain it are.
+    """
     component = ours.part(part)
     if theirs == ours and not video.partial:
         return component.project(video.labels).astype(np.float16)

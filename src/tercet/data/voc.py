@@ -24,7 +24,7 @@ def is_voc(root: Path) -> bool:
 
 
 def _places(stems: list[str]) -> dict[str, tuple[str, int]]:
-    """Each picture's video and frame id, from a name such as `v01_027675`. Any others are stills of one video."""
+    """Return each picture's video and frame id, from a name such as `v01_027675`. Others become stills of one video."""
     places: dict[str, tuple[str, int]] = {}
     numbers: dict[str, set[int]] = defaultdict(set)
     for position, stem in enumerate(stems):

@@ -6,7 +6,7 @@ from tercet.wording import length, moment, sentence, series, spoken
 
 _MOST_NAMED = 3
 _LANDMARKS = "clip", "cut", "staple", "divide", "ligate", "suture", "pack"
-"""Verbs that are brief, and that surgeons look for first."""
+"""The verbs of brief actions that surgeons look for first."""
 
 
 def account(tally: Tally) -> list[str]:

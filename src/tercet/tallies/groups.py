@@ -17,7 +17,7 @@ NOT_GIVEN = "(not given)"
 
 @dataclass(frozen=True)
 class Mean:
-    """One group's mean seconds in an operation. An operation without the subject counts with 0."""
+    """One group's mean seconds of a subject per operation. An operation without the subject counts as 0."""
 
     subject: Subject
     group: str
@@ -25,12 +25,12 @@ class Mean:
     seconds: float
     interval: Interval | None
     difference: float | None
-    """From the first group."""
+    """This group's mean minus the first group's, in seconds. It is None for the first group."""
     difference_interval: Interval | None
 
 
 def subjects_of(tallies: Sequence[Tally]) -> list[Subject]:
-    """All that occur. Within each kind, the longest comes first."""
+    """Return every subject that occurs in the tallies. Within each kind, the longest in total comes first."""
     totals: dict[Subject, float] = defaultdict(float)
     for subject, figure in (item for tally in tallies for item in tally.figures.items()):
         totals[subject] += figure.seconds
@@ -38,7 +38,7 @@ def subjects_of(tallies: Sequence[Tally]) -> list[Subject]:
 
 
 def grouped(tallies: Sequence[Tally], by: str | None) -> dict[str, list[Tally]]:
-    """In the order of the groups' names."""
+    """Group the tallies by their value in the column `by`, in the order of the groups' names."""
     if by is None:
         return {"all": list(tallies)}
     columns, column = {name for tally in tallies for name in tally.about}, column_name(by)
@@ -54,7 +54,10 @@ def grouped(tallies: Sequence[Tally], by: str | None) -> dict[str, list[Tally]]:
 
 
 def means(groups: dict[str, list[Tally]]) -> list[Mean]:
-    """With Student's 95% intervals, and Welch's for the differences, where a group has enough operations."""
+    """Return each group's mean for each subject.
+
+    Where groups have enough operations, means get Student's 95% intervals and differences get Welch's.
+    """
     found = []
     for subject in subjects_of([tally for own in groups.values() for tally in own]):
         first: tuple[float, list[tuple[float, int]]] | None = None

@@ -1,4 +1,4 @@
-"""Whether one thing began before another."""
+"""Checking whether one action or phase began before another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,20 +18,23 @@ class Order:
     answer: Answer
     first_s: float | None
     second_s: float | None
-    """When each first begins."""
+    """`first_s` and `second_s` are the times at which each of the two patterns first begins."""
     first_link: str | None
     second_link: str | None
 
 
 def link(operation: str, seconds: float | None, report: str = "") -> str | None:
-    """To that moment on the operation's page of a report."""
+    """Return a link to a moment on the operation's page of a report, or None if there is no time."""
     return None if seconds is None else f"{report}operations/{quote(operation)}/index.html#t={seconds:g}"
 
 
 def orders(
     tallies: Sequence[Tally], patterns: Sequence[str], classes: Sequence[tuple[str, ...]], report: str
 ) -> list[Order]:
-    """`patterns` are two of `find`'s. `classes` are those that could occur, though they may not."""
+    """Return, for each operation, whether the first of two `find` patterns began before the second.
+
+    `classes` are the classes that the patterns may match, even if they never occur.
+    """
     subjects = [*subjects_of(tallies), *(Subject("action", each) for each in classes)]
     actions = {each.name: each for each in subjects if each.kind == "action"}
     phases = {f"phase/{each.name}": each for each in subjects if each.kind == "phase"}

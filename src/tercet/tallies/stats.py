@@ -67,7 +67,7 @@ class Stats(Tabular):
         return notes
 
     def error(self, subject: Subject) -> dict[str, float | None]:
-        """The columns that a figure from predictions carries."""
+        """Return the precision and recall columns for a subject's figures, or no columns if they come from labels."""
         rates = self.measured.rates(subject.kind, subject.name) if self.measured else (None, None)
         return dict(zip(("precision", "recall"), rates, strict=True)) if self.from_predictions else {}
 
@@ -92,7 +92,7 @@ class Stats(Tabular):
             yield row | figures | {"difference_low": least, "difference_high": most} | self.error(each.subject)
 
     def records(self) -> list[dict[str, Any]]:
-        """The answer to what was asked: the order, the groups, or else each operation's figures."""
+        """Return the rows that were asked for: the order, the groups, or else each operation's figures."""
         return (
             [asdict(each) for each in self.order] if self.order else list(self.groups() if self.by else self.figures())
         )
@@ -102,7 +102,7 @@ class Stats(Tabular):
         return f"<Stats of {counted(len(self.tallies), 'operation')}, from {origin}>"
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """The mean time of each phase and instrument, or else of each action."""
+        """Plot the mean time of each phase and instrument, or else of each action."""
         found = self.means
         shown = [each for each in found if each.subject.kind in ("phase", "instrument")] or found
         values = {each.subject.name + f", {each.group}" * bool(self.by): each.seconds for each in shown}
@@ -136,7 +136,7 @@ def stats(
     hide_outside: bool = True,
     threshold: float | None = None,
 ) -> Stats:
-    """For each operation of some predictions or of a dataset: how long and how often each thing goes on, and when.
+    """Tally how long, how often and when each thing occurs in each operation, from predictions or from a dataset.
 
     `by` compares the groups in a column of the table of `operations`. `order` is two of `find`'s patterns, and asks
     whether the first began before the second; its links lead into a `report`. `errors` is a run, or a file from
@@ -169,7 +169,7 @@ def stats(
 def tally_all(
     footage: Footage, dataset: Dataset | None, threshold: float | None, operations: PathLike | None, by: str | None
 ) -> list[Tally]:
-    """Reads no video."""
+    """Tally every operation of the predictions, without reading any video."""
     predictions, phases = footage.predictions, [output_named("phase")]
     about = groups_of(predictions, operations, by)
 
@@ -187,7 +187,10 @@ def tally_all(
 
 
 def groups_of(predictions: Predictions, operations: PathLike | None, by: str | None) -> dict[str, dict[str, str]]:
-    """Each operation's further columns, which must include `by`: from the table given, or the predicted one."""
+    """Return each operation's further columns, and require `by` among them.
+
+    They come from the `operations` table, or else from the tables that the predictions were made from.
+    """
     if by is None:
         return {}
     sources = {Path(entry.source) for entry in predictions.manifest.videos.values()}

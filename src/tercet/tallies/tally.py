@@ -15,10 +15,10 @@ from tercet.vocabulary import UNKNOWN, is_absent
 
 
 class Subject(NamedTuple):
-    """What a figure is of."""
+    """The action, instrument, phase or kind of time that a figure measures."""
 
     kind: str
-    """`action`, `instrument` or `phase`; or `time`, for the two below."""
+    """One of `action`, `instrument` and `phase`, or `time` for OBSERVED and IDLE."""
     parts: tuple[str, ...]
 
     @property
@@ -33,19 +33,19 @@ KINDS = "time", "phase", "instrument", "action"
 class Figure(NamedTuple):
     seconds: float
     times: int | None = None
-    """How many unbroken stretches that is."""
+    """The number of unbroken stretches that make up `seconds`."""
     first: float | None = None
     last: float | None = None
-    """When the first begins, and when the last ends."""
+    """`first` is when the first stretch begins, and `last` is when the last one ends, in seconds."""
 
 
 @dataclass(frozen=True)
 class Tally:
     operation: str
     parts: tuple[str, ...]
-    """The vocabulary's."""
+    """The parts that the vocabulary's classes have, such as instrument, verb and target."""
     figures: dict[Subject, Figure]
-    """Of what occurs. Within each kind, the longest comes first."""
+    """The figure for each subject that occurs. Within each kind, the longest comes first."""
     about: Mapping[str, str] = field(default_factory=dict)
 
     def of(self, kind: str) -> dict[Subject, Figure]:
@@ -77,7 +77,7 @@ def _times(observed: np.ndarray, idle: np.ndarray, fps: float) -> dict[Subject, 
 
 
 def tally_predictions(operation: Operation, about: Mapping[str, str] | None = None) -> Tally:
-    """Of the segments that `find` gives."""
+    """Tally an operation's predictions, using the same segments that `find` gives."""
     middles, parts = (operation.frames + 0.5) / operation.fps, operation.vocabulary.parts
     observed = ~touched(middles - 0.5 / operation.fps, middles + 0.5 / operation.fps, operation.hidden.spans)
     busy = touched(middles, middles, [(each.start, each.end) for each in operation.segments])
