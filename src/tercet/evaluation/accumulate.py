@@ -49,7 +49,7 @@ class TripletAP:
             self._rows[name].append((truth[rows] == 1, given[rows], frames[rows]))
 
     def merge(self, *others: "TripletAP") -> "TripletAP":
-        """Take in other processes' rows. A metric can be pickled, and so sent with `all_gather_object`."""
+        """Add other processes' rows to this metric. A metric can be pickled, and so sent with `all_gather_object`."""
         for other in others:
             if not isinstance(other, TripletAP) or other.vocabulary != self.vocabulary or other is self:
                 raise TercetError("Expected other TripletAP objects, with the same classes.")
@@ -61,7 +61,7 @@ class TripletAP:
         self._rows.clear()
 
     def compute(self) -> Evaluation:
-        """What `evaluate` gives, but for `events`, which take a model's thresholds and whole videos."""
+        """Return what `evaluate` would, without `events`, which need a model's thresholds and whole videos."""
         pairs = []
         for name in sorted(self._rows):
             labels, scores, frames = map(np.concatenate, zip(*self._rows[name], strict=True))

@@ -19,7 +19,7 @@ from tercet.vocabulary import Spelling, Vocabulary, class_key
 
 TOO_HIGH = "the score is too high"
 _TIME_TOLERANCE = 0.25
-"""As a share of the time between frames."""
+"""How far a prediction's time may be from its label's, as a share of the time between frames."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +44,19 @@ class Aligned:
 
 @dataclass(frozen=True)
 class Matched:
-    """The labelled frames that are predicted, before any class is looked at."""
+    """The labelled frames that have predictions, matched by video and frame id but not yet by class."""
 
     predictions: Predictions
     dataset: Dataset
     videos: dict[str, Video]
-    """By their predictions' names, with only those frames."""
+    """The labelled videos, cut down to the matched frames and keyed by their predictions' names."""
     whole: dict[str, Scores]
-    """Likewise, with every predicted frame."""
+    """The scores of every predicted frame, labelled or not, keyed by the predictions' names."""
     not_scored: list[str]
     notes: list[str]
 
     def scores(self, name: str) -> Scores:
-        """Of the labelled frames."""
+        """Return a video's scores for its labelled frames only."""
         whole, frames = self.whole[name], self.videos[name].frames
         return Scores(name, frames, whole.probabilities[np.searchsorted(whole.frames, frames)], classes=whole.classes)
 
@@ -127,7 +127,7 @@ def align_classes(matched: Matched) -> Aligned:
 
 
 def _joint_vocabulary(predictions: Predictions, dataset: Dataset) -> tuple[Vocabulary, list[str]]:
-    """The labels' classes, then any that only the model has: its false alarms on those still count."""
+    """Return the labels' classes, then those that only the model has (whose false alarms count), and any notes."""
     ours, theirs = dataset.vocabulary, predictions.vocabulary or dataset.vocabulary
     if ours.parts != theirs.parts or not set(ours.keys) & set(theirs.keys):
         raise TercetError(
@@ -168,7 +168,7 @@ def _require_same_times(predictions: Predictions, name: str, scores: Scores, fps
 
 
 def in_order(predictions: Predictions, name: str, scores: Scores, vocabulary: Vocabulary) -> np.ndarray:
-    """The score table with one column for each class of the vocabulary."""
+    """Return the score table with one column for each class of the vocabulary, in its order."""
     path, expected = predictions.files[name], (predictions.vocabulary or vocabulary).names
     classes = scores.classes or expected
     if scores.probabilities.shape[1] != len(classes):

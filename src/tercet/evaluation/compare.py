@@ -77,7 +77,7 @@ class Comparison(Tabular):
         return f"<Comparison on {counted(len(self.videos), 'video')}. Triplet AP: {figures}>"
 
     def records(self) -> list[dict[str, Any]]:
-        """A row for each method and component, with its difference from the first method and that one's interval."""
+        """Return a row for each method and component, with its difference from the first method and the interval."""
         rows = []
         for method, gap in zip(self.methods, [None, *self.differences], strict=True):
             for key, ap in method.mean_ap.items():
@@ -97,7 +97,7 @@ class Comparison(Tabular):
         return rows
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """Each method's gain in triplet AP on the first, with its interval."""
+        """Plot each method's gain in triplet AP over the first method, with its interval."""
         gains = {each.method: each.mean_ap["ivt"] for each in self.differences}
         axes = bars(gains, f"Triplet AP (%), minus that of {literal(self.methods[0].name)}", axes)
         for row, each in enumerate(self.differences):
@@ -108,7 +108,7 @@ class Comparison(Tabular):
 
 @dataclass(frozen=True)
 class Seed:
-    """What is kept of one prediction set, so that only one set's scores are in memory at a time."""
+    """A summary of one seed's predictions, kept so that only one seed's scores are in memory at a time."""
 
     means: dict[str, float]
     resampled: dict[str, np.ndarray]
@@ -236,7 +236,7 @@ def difference(name: str, ours: list[Seed], reference: str, theirs: list[Seed], 
 
 
 def _variances(key: str, ours: list[Seed], theirs: list[Seed], videos: int) -> list[tuple[float, int]]:
-    """The variance of a difference of means: from the videos, which both share, and from each side's seeds."""
+    """Return the variances of a difference of means: from the shared videos, and from each side's seeds."""
     tables = [np.array([seed.resampled[key] for seed in group]) for group in (ours, theirs)]
     variances = [uncertainty.video_variance(tables[0].mean(axis=0) - tables[1].mean(axis=0), videos)]
     for group, table in zip((ours, theirs), tables, strict=True):

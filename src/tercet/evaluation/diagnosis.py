@@ -20,7 +20,7 @@ class Group:
 
 
 def training_shares(aligned: Aligned, names: tuple[str, ...]) -> np.ndarray | None:
-    """[videos, classes] each class's share of the frames that trained each video's model, if that is known."""
+    """Return each class's share of the training frames of each video's model, as [videos, classes], if known."""
     shares = []
     for card in (pair.card for pair in aligned.pairs):
         if not card or not card.class_frames or not card.training_frames:
@@ -31,7 +31,7 @@ def training_shares(aligned: Aligned, names: tuple[str, ...]) -> np.ndarray | No
 
 
 def by_frequency(aligned: Aligned, triplets: ComponentAP) -> dict[str, Group] | None:
-    """AP of head, tail and unseen classes. With a model for each fold, a video's own model decides the group."""
+    """Return the AP of head, tail and unseen classes. With a model per fold, a video's own model sets the groups."""
     if (each := training_shares(aligned, triplets.names)) is None:
         return None
     shares = each.mean(axis=0, keepdims=True) if triplets.pooled else each
@@ -47,7 +47,7 @@ def by_frequency(aligned: Aligned, triplets: ComponentAP) -> dict[str, Group] | 
 
 @dataclass(frozen=True)
 class Bin:
-    """Of the (frame, class) pairs with a score from `low` to `high`: their mean score, and the share that are true."""
+    """A bin of the (frame, class) pairs scored from `low` to `high`, with their mean score and share of positives."""
 
     low: float
     high: float
@@ -59,15 +59,15 @@ class Bin:
 @dataclass(frozen=True)
 class Calibration:
     error: float
-    """The mean gap between predicted and observed, over all pairs."""
+    """The expected calibration error: the mean gap between predicted and observed, over all (frame, class) pairs."""
     error_above_tenth: float | None
-    """The same over scores from 0.1 up. Nearly all pairs are easy zeros, which flatter the first figure."""
+    """The calibration error of scores from 0.1 up. Nearly all pairs are easy zeros, which flatter `error`."""
     brier: float
     bins: list[Bin]
 
 
 def calibration(triplets: ComponentAP) -> Calibration | None:
-    """None if the scores are not probabilities."""
+    """Measure how well the triplet scores are calibrated. Return None if they are not probabilities."""
     counts, predicted, observed, squared = np.zeros(_BINS), np.zeros(_BINS), np.zeros(_BINS), 0.0
     for labels, scores in zip(triplets.labels, triplets.scores, strict=True):
         if scores.min() < 0 or scores.max() > 1:

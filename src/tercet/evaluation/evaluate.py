@@ -32,14 +32,14 @@ TOP_K = (1, 5, 10, 20)
 @dataclass(frozen=True)
 class ClassResult:
     ap: float | None
-    """In percent; None for a class with no positive frame."""
+    """The class's AP in percent, or None if it has no positive frame."""
     frames: int
     videos: int
 
 
 @dataclass(frozen=True)
 class OverFolds:
-    """The mean and sample deviation of each model's own score. A class counts once in every fold that has it."""
+    """The mean and sample standard deviation of the folds' APs. A class counts once in every fold that has it."""
 
     folds: int
     mean_ap: dict[str, float]
@@ -48,22 +48,22 @@ class OverFolds:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Tabular):
-    """Figures are in percent, unless they say otherwise. A component that the vocabulary lacks is None."""
+    """The scores of one set of predictions, in percent unless stated. A component not in the vocabulary is None."""
 
     protocol: str
     mean_ap: dict[str, float | None]
-    """Of all the videos together."""
+    """Each component's mean AP over all the videos together."""
     over_folds: OverFolds | None
-    """None unless several models made the predictions, as in a cross-validation."""
+    """The mean AP over folds. It is None unless several models made the predictions, as in a cross-validation."""
     intervals: dict[str, uncertainty.Interval] | None
-    """95%, from resampling videos. None where there are too few."""
+    """Each mean AP's 95% interval, from resampling videos. It is None if there are too few videos."""
     chance: float | None
     """The triplet AP of a constant score. None, like all else about triplets, where the labels have none."""
     top_k: dict[int, float]
     by_frequency: dict[str, diagnosis.Group] | None
-    """None where the predictions do not say what their model was trained on."""
+    """The AP of head, tail and unseen classes, or None if the predictions do not record the training frequencies."""
     calibration: diagnosis.Calibration | None
-    """As shares, not percent."""
+    """The calibration of the triplet scores, as shares from 0 to 1 rather than in percent."""
     wrong_parts: dict[str, int]
     per_class: dict[str, dict[str, ClassResult]]
     videos: list[str]
@@ -73,9 +73,9 @@ class Evaluation(Tabular):
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The figures of `phase` and `detection`, where they are both predicted and labelled."""
     events: Events | None = None
-    """How right the timeline is, from 0 to 1. None for scores that are not probabilities."""
+    """The timeline's agreement with the labels, from 0 to 1. It is None for scores that are not probabilities."""
     verdict: list[str] = field(default_factory=list)
-    """The same in plain sentences."""
+    """A summary of `events` in plain sentences."""
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(self)
@@ -86,12 +86,12 @@ class Evaluation(Tabular):
         return f"<Evaluation of {counted(len(self.videos), 'video')}, {self.protocol} protocol. AP: {figures}>"
 
     def records(self) -> list[dict[str, Any]]:
-        """A row for each class that occurs, the whole triplets first."""
+        """Return a row for each class that occurs, with the whole triplets first."""
         classes = ((key, name, each) for key, own in reversed(self.per_class.items()) for name, each in own.items())
         return [{"component": key, "name": name, **asdict(each)} for key, name, each in classes if each.frames]
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """Each triplet's AP, the commonest first."""
+        """Plot each triplet's AP, with the commonest triplet first."""
         classes = sorted(self.per_class.get("ivt", {}).items(), key=lambda item: -item[1].frames)
         return bars({name: each.ap for name, each in classes if each.ap is not None}, "AP (%)", axes)
 
@@ -182,7 +182,7 @@ def mean_and_deviation(values: Sequence[float]) -> tuple[float, float | None]:
 
 
 def over_folds(folds: Sequence[Mapping[str, float | None]]) -> dict[str, tuple[float, float | None]]:
-    """Each AP's mean and sample standard deviation over the folds that have it."""
+    """Return each AP's mean and sample standard deviation over the folds that have it."""
     columns = {key: [ap for fold in folds if (ap := fold.get(key)) is not None] for key in COMPONENTS}
     return {key: mean_and_deviation(values) for key, values in columns.items() if values}
 

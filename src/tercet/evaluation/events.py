@@ -16,18 +16,21 @@ from tercet.vocabulary import UNKNOWN, Spelling, Vocabulary
 
 @dataclass(frozen=True)
 class Agreement:
-    """Over labelled frames, from 0 to 1. Precision is 0 where nothing is shown, and recall where nothing is true."""
+    """The agreement between the timeline's segments and the labels, from 0 to 1, over labelled frames.
+
+    Precision is 0 where nothing is shown, and recall is 0 where nothing is true.
+    """
 
     precision: float
     recall: float
     f1: float
     true_s: float
-    """How long it is labelled for."""
+    """The labelled duration, in seconds."""
     shown_s: float
 
     @classmethod
     def of(cls, counts: np.ndarray, fps: float) -> "Agreement":
-        """From the numbers of frames that are both shown and true, that are shown, and that are true."""
+        """Build an agreement from three frame counts: both shown and true, shown, and true."""
         both, shown, true = counts.tolist()
         return cls(both / max(shown, 1), both / max(true, 1), 2 * both / max(shown + true, 1), true / fps, shown / fps)
 
@@ -37,23 +40,23 @@ class Events:
     precision: float
     recall: float
     f1: float
-    """These three are of whole triplets. A segment such as `clipper/?/?` is neither right nor wrong in them."""
+    """Precision, recall and F1 are of whole triplets. A segment such as `clipper/?/?` is neither right nor wrong."""
     instruments: Agreement
-    """Of each segment's first part alone, so that every segment counts."""
+    """The agreement on the first part (the instrument) alone, so that every segment counts."""
     per_instrument: dict[str, Agreement]
     per_class: dict[str, Agreement]
-    """Of those that are labelled or shown."""
+    """The agreement on each triplet that is labelled or shown."""
     actions: int
-    """Runs of labelled frames with one triplet."""
+    """The number of true actions. An action is a run of labelled frames with one triplet."""
     found: int
-    """Those that a segment of their triplet overlaps."""
+    """The number of true actions that a segment of the same triplet overlaps."""
     onset_error_s: float | None
     duration_error_s: float | None
-    """Medians of the absolute errors, over found actions whose start, or both of whose ends, the labels show."""
+    """The median absolute errors in onset and duration, over found actions whose start, or both ends, are labelled."""
 
 
 def events(matched: Matched) -> Events | None:
-    """None where the scores are not probabilities, and so give no segments."""
+    """Score the timeline against the labels. Return None if the scores are not probabilities, so give no segments."""
     dataset, predictions = matched.dataset, matched.predictions
     classes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))
     instruments: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))
@@ -94,7 +97,10 @@ def events(matched: Matched) -> Events | None:
 def _side_by_side(
     operation: Operation, video: Video, labelled: Vocabulary
 ) -> tuple[Vocabulary, np.ndarray, np.ndarray]:
-    """The labels' classes and then the segments'; what each predicted frame shows; and what each labelled one has."""
+    """Return a joint vocabulary (labels' classes first), and each frame's shown and true classes in its columns.
+
+    The shown classes have a row for each predicted frame, and the true ones a row for each labelled frame.
+    """
     spelled = Spelling(labelled.triplets)
     theirs = {name: spelled(triplet) for name, triplet in operation.rules.triplets.items()}
     used = list(dict.fromkeys(each.action for each in operation.segments))
@@ -112,14 +118,17 @@ def _side_by_side(
 
 
 def _counts(shown: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """[classes, 3] for `Agreement.of`."""
+    """Return the [classes, 3] frame counts that `Agreement.of` takes: both shown and true, shown, and true."""
     return np.stack([(shown & true).sum(axis=0), shown.sum(axis=0), true.sum(axis=0)], axis=1)
 
 
 def _timing(
     operation: Operation, shown: np.ndarray, frames: np.ndarray, true: np.ndarray
 ) -> Iterator[tuple[float | None, float | None] | None]:
-    """For each true action: None if no segment overlaps it, or else the errors of those that do, taken together."""
+    """Yield each true action's onset and duration errors in seconds, or None if no segment overlaps it.
+
+    The segments that overlap an action are taken together.
+    """
     joined, predicted_joined = np.append(follows_on(frames), False), follows_on(operation.frames)
     for column in np.flatnonzero(true.any(axis=0)):
         ours = runs(shown[:, column], predicted_joined)

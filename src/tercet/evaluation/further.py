@@ -1,4 +1,4 @@
-"""Scores beside the triplets': of further outputs, and of single parts where the labels have no more."""
+"""Scoring of further outputs, such as phases, and of single parts where the labels have no whole triplets."""
 
 from collections import defaultdict
 from typing import Any
@@ -12,7 +12,7 @@ from tercet.vocabulary import PARTS
 
 
 def output_scores(matched: Matched) -> dict[str, dict[str, Any]]:
-    """For each output that is both predicted and labelled."""
+    """Return the figures of each further output that is both predicted and labelled."""
     found: dict[Output, dict[Video, Values]] = defaultdict(dict)
     for name, video in matched.videos.items():
         for output, values in matched.predictions.outputs(name, video.frames).items():
@@ -22,13 +22,13 @@ def output_scores(matched: Matched) -> dict[str, dict[str, Any]]:
 
 
 def has_triplets(matched: Matched) -> bool:
-    """False for labels that stop short of the model's classes, such as instruments or phases alone."""
+    """Return whether the labels have the model's whole triplets, and not just instruments or phases, for example."""
     ours, theirs = matched.dataset.vocabulary, matched.predictions.vocabulary or matched.dataset.vocabulary
     return not set(ours.parts) < set(theirs.parts) and bool(class_counts(matched.dataset.videos).any())
 
 
 def part_aps(matched: Matched) -> dict[str, float]:
-    """In percent, by component. A part's score is the greatest of its triplets', as it is with full labels."""
+    """Return each part's AP in percent. A part's score is the greatest of its triplets', as with full labels."""
     dataset, predictions = matched.dataset, matched.predictions
     if (model := predictions.vocabulary) is None:
         return {}

@@ -1,4 +1,4 @@
-"""Results as rows of text, and rows as plain text, CSV, Markdown or LaTeX."""
+"""Laying out results as rows of text, and rendering rows as plain text, CSV, Markdown or LaTeX."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from tercet.tables import csv_text
 from tercet.vocabulary import COMPONENTS
 
 Rows = Sequence[Sequence[str]]
-"""The first is the header."""
+"""A table as rows of cells. The first row is the header."""
 MeanAP = Mapping[str, float | None]
 HEADINGS = [key.upper() for key in COMPONENTS]
 OVER_FOLDS, TOGETHER = "Mean ± deviation over folds", "All test videos together"
@@ -32,7 +32,7 @@ def figures(means: Mapping[str, float | None], deviations: Mapping[str, float | 
 
 
 def folds_rows(folds: Mapping[int, MeanAP], together: MeanAP | None) -> list[list[str]]:
-    """A row for each fold and, where there are several, both of their means."""
+    """Return a row for each fold and, if there are several, rows for their mean and for all videos together."""
     rows = [[f"Fold {number}", *figures(each)] for number, each in sorted(folds.items())]
     if len(rows) > 1:
         summary = over_folds(list(folds.values()))
@@ -46,13 +46,13 @@ def plain(rows: Rows) -> str:
 
 
 def _table(rows: Rows, style: str) -> str:
-    """Names on the left, and figures on the right."""
+    """Render rows as a table, with names aligned left and figures aligned right."""
     alignment = ["left"] + ["right"] * (len(rows[0]) - 1) if len(rows) > 1 else None
     return tabulate(rows[1:], rows[0], style, disable_numparse=True, colalign=alignment)
 
 
 def escaped(text: str) -> str:
-    """For Markdown."""
+    """Escape text for Markdown, and collapse its whitespace."""
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
 
 
@@ -86,6 +86,6 @@ def comparison_rows(result: Comparison) -> Rows:
 
 
 def comparison_csv(result: Comparison) -> str:
-    """One row for each method and component, unrounded."""
+    """Return a comparison as CSV, with one row of unrounded figures for each method and component."""
     rows = result.records()
     return csv_text([list(rows[0]), *(list(row.values()) for row in rows)])

@@ -20,7 +20,7 @@ class PaperTable(Tabular):
     protocol: str
     folds: int
     runs: dict[str, dict[str, tuple[float, float | None]]]
-    """Each AP's mean and sample deviation."""
+    """Each AP's mean and sample standard deviation over folds, by run and then by component."""
 
     def __repr__(self) -> str:
         return f"<Table of {counted(len(self.runs), 'run')} over {counted(self.folds, 'fold')}>"
@@ -47,7 +47,7 @@ def table(
     protocol: str = "official",
     labels: PathLike | Dataset | None = None,
 ) -> PaperTable:
-    """The finished runs must have the same test videos. As text, a run may be given as NAME=RUN.
+    """Tabulate the AP of finished runs, which must have the same test videos. As text, a run may be NAME=RUN.
 
     The figures are those that each run recorded, unless there is another `protocol`, or `labels` to score it on.
     """

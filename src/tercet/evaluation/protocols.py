@@ -19,7 +19,7 @@ class Protocol:
     null_triplets: bool = True
 
     def scored(self, vocabulary: Vocabulary) -> np.ndarray:
-        """Which triplets count towards IVT."""
+        """Return a mask of the triplets that count towards the triplet AP (IVT)."""
         return ~vocabulary.is_null | self.null_triplets
 
 
@@ -50,7 +50,7 @@ class ComponentAP:
 
     @cached_property
     def support(self) -> np.ndarray:
-        """[videos, classes] positive frames."""
+        """[videos, classes] The number of positive frames of each class in each video."""
         return np.array([labels.sum(axis=0) for labels in self.labels])
 
     @cached_property
@@ -65,11 +65,14 @@ class ComponentAP:
 
     @property
     def mean(self) -> float:
-        """In percent; NaN if no class occurs."""
+        """The mean AP over classes, in percent, or NaN if no class occurs."""
         return 100 * float(mean_present(self.per_class))
 
     def resampled(self, weights: np.ndarray) -> np.ndarray:
-        """[resamples, videos] copies of each video → [resamples] how far each moves the mean AP, in points."""
+        """Return how far each resample moves the mean AP, in points, given [resamples, videos] draws of each video.
+
+        The result is [resamples].
+        """
         if not self.pooled:
             return (weights - 1) @ self._pulls()
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -77,7 +80,7 @@ class ComponentAP:
         return 100 * mean_present(per_class) - self.mean
 
     def _pulls(self) -> np.ndarray:
-        """[videos] how far each video pulls the mean AP from where the others have it.
+        """Return [videos] influences: how far each video pulls the mean AP from where the other videos put it.
 
         Scoring each resample anew would understate the spread, since most classes occur in few videos: a class's mean
         lies too near its own videos. So each video is measured against the mean without it, and a class that is in one
@@ -89,7 +92,10 @@ class ComponentAP:
         return 100 * residuals.sum(axis=1) / np.count_nonzero(counts) * (videos - 1) / videos
 
     def _pooled_ap(self, column: int, weights: np.ndarray, chunk: int = 512) -> np.ndarray:
-        """Counts above each positive's score are sums over videos, so all resamples share one sort."""
+        """Return one class's pooled AP in each resample.
+
+        The counts above each positive's score are sums over videos, so all resamples share one sort.
+        """
         everything = [np.sort(scores[:, column]) for scores in self.scores]
         positives = [np.sort(s[y[:, column], column]) for y, s in zip(self.labels, self.scores, strict=True)]
         cuts = np.concatenate(positives)
@@ -121,5 +127,5 @@ def component_ap(
 
 
 def triplet_ap(vocabulary: Vocabulary, labels: Sequence[np.ndarray], scores: Sequence[np.ndarray]) -> float:
-    """The official triplet AP in percent: the figure that training selects on."""
+    """Return the official triplet AP in percent, which is the figure that training selects on."""
     return component_ap("ivt", vocabulary, labels, scores, PROTOCOLS["official"]).mean

@@ -12,24 +12,24 @@ Interval = tuple[float, float]
 
 
 def too_few(videos: int) -> list[str]:
-    """The note that stands in for intervals, if there can be none."""
+    """Return a note that there are too few videos for intervals, or an empty list if there are enough."""
     return [f"No intervals: they take {MIN_VIDEOS} or more videos, and there are {videos}."] * (videos < MIN_VIDEOS)
 
 
 def resample(videos: int, resamples: int) -> np.ndarray:
-    """[resamples, videos] how often each video is drawn. Seeded, so the same inputs give the same interval."""
+    """Return [resamples, videos] counts of how often each video is drawn. A fixed seed makes intervals repeatable."""
     if not 100 <= resamples <= MAX_RESAMPLES:
         raise TercetError(f"Expected 100 to {MAX_RESAMPLES:,} resamples; found {resamples}.")
     return np.random.default_rng(0).multinomial(videos, np.full(videos, 1 / videos), resamples).astype(float)
 
 
 def video_variance(resampled: np.ndarray, videos: int) -> tuple[float, int]:
-    """A figure's mean squared error from how resamples move it, and its degrees of freedom."""
+    """Return a figure's mean squared error, from how far the resamples move it, and its degrees of freedom."""
     return float(np.nanmean(np.square(resampled))) * videos / (videos - 1), videos - 1
 
 
 def interval(estimate: float, variances: list[tuple[float, int]]) -> Interval:
-    """Student's interval for independent sources of variance, with Welch's degrees of freedom.
+    """Return Student's 95% interval for independent sources of variance, with Welch's degrees of freedom.
 
     Percentiles of the resamples would be too narrow for the ten or so videos of a usual test set.
     """

@@ -8,11 +8,11 @@ from tercet.evaluation.events import Agreement, Events
 RELIABLE_PRECISION, RELIABLE_RECALL = 0.7, 0.8
 _MISSED_RECALL = 0.5
 _ENOUGH_S = 20
-"""No verdict is given on a class that is labelled for less."""
+"""The fewest labelled seconds that a class needs to get a verdict."""
 
 
 def verdict(events: Events, part: str) -> Iterator[str]:
-    """`part` is the vocabulary's first."""
+    """Yield sentences on how far to trust the timeline. `part` is the vocabulary's first, usually the instrument."""
     shown = f"It shows {events.recall:.0%} of the time of the labelled actions"
     yield shown + (f", and {events.precision:.0%} of what it shows is right." if events.recall else ".")
     errors = [
@@ -36,7 +36,7 @@ def verdict(events: Events, part: str) -> Iterator[str]:
 
 
 def _judged(classes: Mapping[str, Agreement]) -> dict[str, Agreement]:
-    """The commonest first."""
+    """Return the classes that are labelled for long enough to judge, with the commonest first."""
     ordered = sorted(classes.items(), key=lambda item: -item[1].true_s)
     return {name: each for name, each in ordered if each.true_s >= _ENOUGH_S}
 

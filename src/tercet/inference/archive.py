@@ -37,9 +37,9 @@ class Predicted:
     folder: Path
     written: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Already finished by this model."""
+    """The videos that this model had already finished."""
     failed: dict[str, str] = field(default_factory=dict)
-    """The reason, by video."""
+    """The reason for each failure, by video."""
 
 
 def predict(
@@ -142,7 +142,7 @@ def predict_sources(
 
 
 def decoders_for(model: Model) -> int:
-    """How many videos to decode at once. On a CPU, the network and one decoder use every core already."""
+    """Return how many videos to decode at once. On a CPU, the network and one decoder already use every core."""
     cores = 0 if model.runtime.device.type == "cpu" else torch.get_num_threads()
     return min(max(cores // _CORES_PER_DECODER, 1), _MOST_DECODERS)
 

@@ -16,7 +16,7 @@ from tercet.runtime import Runtime, keep_compiled_code
 
 
 class Encoder:
-    """A frame model in evaluation: uint8 pixels → its tensors by name."""
+    """A runner of a frame model in evaluation mode, which turns uint8 pixels into the model's named tensors."""
 
     def __init__(self, model: FrameModel, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
@@ -26,7 +26,7 @@ class Encoder:
         self._compiled: dict[int, Callable[[Tensor], Encoded]] = {}
 
     def expect(self, frames: float, batch_size: int | None = None) -> None:
-        """Compile for batches of this size, if so many frames repay it."""
+        """Compile the model for batches of this size, if this many frames repay the time that it takes."""
         size = batch_size or self.batch_size
         if size not in self._compiled and self.runtime.should_compile(frames, self.model.spec.image_size):
             keep_compiled_code()
@@ -42,7 +42,7 @@ class Encoder:
 
 
 def _with_own_outputs(graphed: Callable[[Tensor], Encoded], images: Tensor) -> Encoded:
-    """All CUDA graphs share one pool of memory, so the next member of an ensemble would overwrite these outputs."""
+    """Run a CUDA graph and copy its outputs. Graphs share a memory pool, so the next member would overwrite them."""
     return {name: each.clone() for name, each in graphed(images).items()}
 
 
@@ -56,7 +56,7 @@ def encode_cached(
     advance: Callable[[int], None] | None = None,
     mirror: bool = False,
 ) -> np.ndarray:
-    """The logits of cached frames. Those not among `rows` stay zero.
+    """Return the logits of cached frames. Frames that are not among `rows` get zeros.
 
     `keep` has arrays, with a row for each of `rows`, for the model's tensors of those names.
     """

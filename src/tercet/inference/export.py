@@ -27,7 +27,7 @@ _CHECKED_FRAMES = (0, 1, 2, 3, 4, 6, 7, 8, 9, 10)
 
 
 def resize_in_graph(image: Tensor, size: int, antialias: bool = True) -> Tensor:
-    """[H, W, 3] uint8 → [1, 3, size, size]. It has a value only in ONNX, whose Resize then follows Pillow's."""
+    """Resize an [H, W, 3] uint8 image to [1, 3, size, size] as Pillow does. It has a value only in an ONNX graph."""
     pixels, shape = image[None] if antialias else image[None].float(), [1, size, size, 3]
     options: dict[str, Any] = {"mode": "linear", "antialias": int(antialias), "exclude_outside": int(antialias)}
     inputs = pixels, None, None, torch.tensor(shape)
@@ -43,7 +43,7 @@ class _Graph(nn.Module):
         self.has_state = [state is not None for state in _empty_states(model, fps)]
 
     def forward(self, image: Tensor, past: list[Tensor]) -> tuple[Tensor, ...]:
-        """`past` is empty, or the frame id and then each state's memory and stamps."""
+        """Score one frame. `past` is empty, or holds the frame id and then each state's memory and stamps."""
         images = {each: resize_in_graph(image, *each) for each in self.resizings}
         members = self.network.each()
         encoded = [member.frame(images[member.frame.spec.resizing]) for member in members]
@@ -55,7 +55,7 @@ class _Graph(nn.Module):
         return triplets[0], *memory, *(each[0] for each in further.values())
 
     def _votes(self, encoded: list[Encoded], frame: Tensor, pasts: list[State | None]) -> list[Tensor]:
-        """At a multiple of the model's rate, each state is so many interleaved pasts, and a frame updates one."""
+        """Return the members' votes. At N times the model's rate, a frame updates one of N interleaved states."""
         if self.faster == 1:
             return self.network.votes(encoded, frame * self.slower, pasts)
         turn = frame % self.faster
@@ -142,7 +142,10 @@ def _write_graph(model: Model, states: dict[str, Tensor], description: dict[str,
 
 
 def _difference(model: Model, states: dict[str, Tensor], fps: float, runtime: Any) -> float:
-    """Run both over a short clip with a gap in it, of another size than the graph was traced at."""
+    """Return the largest gap between ONNX Runtime's outputs and PyTorch's on a short clip.
+
+    The clip has missing frames, and its pictures differ in size from the one that the graph was traced with.
+    """
     session, random = Session(model, fps=fps), np.random.default_rng(0)
     past, gaps = {name: each.numpy() for name, each in states.items()}, []
     faster = model.interleaving(fps)[0]

@@ -44,20 +44,20 @@ class LiveResult:
     classes: tuple[str, ...]
     probabilities: np.ndarray
     actions: list[str]
-    """Those going on now, the likeliest first."""
+    """The actions going on now, with the likeliest first."""
     reset: bool
     """Whether the model had no past for this frame: it is the first, or the first after a drop."""
     latency_s: float
     hidden: bool = False
     """Whether the frame is outside the body, or excluded. It then has no actions."""
     values: dict[str, Values] = field(default_factory=dict)
-    """The one row of each further output."""
+    """Each further output's values for this frame, as a single row."""
     partial: dict[str, float] = field(default_factory=dict)
-    """What is sure of instruments that have none of the `actions`, such as `clipper/clip/?`, with its probability."""
+    """Partial triplets, such as `clipper/clip/?`, and their probabilities, for instruments with none of `actions`."""
 
     @property
     def outputs(self) -> dict[str, Any]:
-        """What else the model says now, such as its `phase` and its `boxes`. Of a hidden frame, it says nothing."""
+        """The further outputs for this frame, such as `phase` and `boxes`. They are blank for a hidden frame."""
         shown = np.array([not self.hidden])
         return {name: output_named(name).now(values.only(shown)) for name, values in self.values.items()}
 
@@ -118,13 +118,13 @@ class Session:
         self._active: set[str] = set()
 
     def hides(self, seconds: float) -> bool:
-        """As far as the frames so far tell. A later one can still hide the moments before it."""
+        """Return whether this moment is hidden, judging by the frames so far. A later frame can still hide it."""
         moment = seconds, seconds + 2 * TIME_SLACK_S
         outside = overlaps(*moment, self.watch.spans[-3:]) and not overlaps(*moment, self._show)
         return outside or overlaps(*moment, self._exclude)
 
     def next_due(self) -> float:
-        """The time before which `step` has no use for another frame."""
+        """Return the stream time, in seconds, before which `step` has no use for another frame."""
         scored = (self._last.frame + 1) / self.fps if self._last else 0.0
         return min(scored, (self._looked + 1) * self.watch.period) - TIME_SLACK_S
 

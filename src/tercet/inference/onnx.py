@@ -25,7 +25,7 @@ def onnx_runtime(purpose: str) -> ModuleType:
 
 
 def traced(module: nn.Module, example: tuple[Any, ...], **options: Any) -> torch.onnx.ONNXProgram:
-    """`options` are `torch.onnx.export`'s."""
+    """Trace a module into an ONNX program. `options` are passed to `torch.onnx.export`."""
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

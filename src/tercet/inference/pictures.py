@@ -16,7 +16,7 @@ Pictures = Image.Image | np.ndarray | Iterable[Image.Image | np.ndarray]
 
 
 def is_in_memory(given: object) -> bool:
-    """Or a single image's file."""
+    """Return whether an input is pictures in memory or a single image file, rather than a video or frame folder."""
     if isinstance(given, str | os.PathLike):
         return Path(given).suffix.lower() in IMAGE_SUFFIXES and not Path(given).is_dir()
     return not isinstance(given, Source)
@@ -35,6 +35,6 @@ def as_image(given: Any) -> Image.Image:
 
 
 def pictures_in(given: Any) -> Iterator[Image.Image]:
-    """One picture, or each of several as it is asked for."""
+    """Iterate lazily over one picture or several, as RGB images."""
     is_one = isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 4) != 4
     return map(as_image, [given] if is_one else given)

@@ -43,7 +43,7 @@ class Model:
     def __init__(
         self, network: Network, path: Path, lookout: Lookout | None = None, temporal: Sequence[str] = (), **options: Any
     ) -> None:
-        """`temporal` names any user's code that the network was made with. `options` are `Runtime.choose`'s."""
+        """Wrap a network. `temporal` names any user's code that it was made with; `options` go to `Runtime.choose`."""
         self.temporal = temporal
         runtime = Runtime.choose(**options)
         self.network, self.runtime, self.path, self.options = network, runtime, path, options
@@ -56,7 +56,7 @@ class Model:
         self.resizings = sorted({member.frame.resizing for member in network.spec.members})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads the folder for itself, on its own device."""
+        """Pickle the model as its path, so that another process loads it for itself, on its own device."""
         return partial(load, temporal=self.temporal, **self.options), (self.path,)
 
     @property
@@ -71,13 +71,13 @@ class Model:
             )
 
     def rate(self, fps: float | None) -> float:
-        """The rate to run at: the model's, unless another is given."""
+        """Return the frame rate to run at: the model's own, unless another is given."""
         require_rate(fps)
         self.interleaving(fps or self.card.fps)
         return fps or self.card.fps
 
     def interleaving(self, fps: float) -> tuple[int, int]:
-        """A temporal model keeps its trained rate: how many times faster, or slower, than that these frames come.
+        """Return how many times faster, and how many times slower, `fps` is than a temporal model's trained rate.
 
         Faster frames are several interleaved videos; slower ones are one video with gaps. Smoothing has learned no
         rate, so it takes the nearest whole ratio.
@@ -92,7 +92,7 @@ class Model:
         return faster, slower
 
     def expect(self, frames: float) -> None:
-        """Compile, if so many frames repay it."""
+        """Compile the frame models, if this many frames repay the time that it takes."""
         with self._busy:
             for encoder in self.encoders:
                 encoder.expect(frames, self.batch_size)
@@ -101,7 +101,7 @@ class Model:
         return [resize(image, *resizing) for resizing in self.resizings]
 
     def encode(self, pixels: Sequence[np.ndarray]) -> tuple[list[Encoded], torch.Tensor]:
-        """A batch at each of the model's sizes → each member's tensors, and which frames are not black."""
+        """Return each member's tensors and a mask of the non-black frames, given a batch at each of the image sizes."""
         images = dict(zip(self.resizings, map(self.runtime.images, pixels), strict=True))
         return [each(images[each.model.spec.resizing]) for each in self.encoders], is_lit(images[self.resizings[0]])
 
@@ -167,7 +167,7 @@ class Model:
         return self._of_source(scores, source, rate, glances) if source else scores
 
     def _of_source(self, scores: Scores, source: Source, fps: float, glances: dict[int, Glance]) -> Scores:
-        """With what is known of the video that they are of."""
+        """Return the scores with their video's identity, fingerprint, damaged spans and spans outside the body."""
         damaged = spans_of(np.setdiff1d(source.frame_ids(fps), scores.frames), fps)
         for note in source.notes() + [damage_note(source.name, damaged)] * bool(damaged):
             say(f"Warning: {note}")

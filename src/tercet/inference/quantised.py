@@ -15,7 +15,7 @@ from tercet.user_cache import private_folder
 
 
 class Quantised:
-    """Called as the frame model is. The heads stay in fp32."""
+    """An 8-bit stand-in for a frame model, which is called in the same way. The heads stay in fp32."""
 
     def __init__(self, model: FrameModel) -> None:
         runtime = onnx_runtime("Precision int8")

@@ -1,4 +1,4 @@
-"""Where in a picture a frame model sees a triplet."""
+"""Activation maps, which show where in a picture a frame model sees a triplet."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,10 @@ from tercet.models.frame import FrameModel
 
 
 def activation_map(model: FrameModel, image: Tensor, triplet: int) -> Tensor:
-    """[3, S, S] → [h, w]: the map of the triplet's instrument or, without one, each place's share of its logit.
+    """Return a triplet's [h, w] activation map for a [3, S, S] image.
+
+    With an instrument head, this is the map of the triplet's instrument. Otherwise it is each cell's share of the
+    triplet's logit: gradient × activation, which for average pooling and a linear head is the class activation map.
 
     That share is gradient × activation, which for average pooling and a linear head is the class activation map.
     """

@@ -1,4 +1,4 @@
-"""timm's backbones: finding one by name, and giving it weights that fit it whole."""
+"""Finding a timm backbone by name, and loading weights that cover all of its tensors."""
 
 import inspect
 import re
@@ -17,21 +17,21 @@ from tercet.models.presets import PRESETS
 from tercet.models.spec import GIVEN_FEATURES, FrameSpec
 
 _FINE_ENOUGH = 12
-"""Cells along a map's side."""
+"""The fewest cells along a feature map's side that are enough to place a box on it."""
 HUB = "hf-hub:"
 
 
 class Traits(NamedTuple):
     batch_norm: bool
     grids: bool
-    """Whether it gives the feature maps that an instrument head reads. Nearly all of timm's backbones do."""
+    """Whether the backbone gives the feature maps that an instrument head reads. Nearly all of timm's do."""
     drop_path: bool
     parameters: int = 0
     width: int = 0
 
 
 class Standardised(nn.Module):
-    """In place of a backbone, for a user's own features: it gives each a mean of 0 and a deviation of 1."""
+    """A stand-in backbone that standardises a user's own features to mean 0 and standard deviation 1."""
 
     mean: torch.Tensor
     deviation: torch.Tensor
@@ -47,7 +47,7 @@ class Standardised(nn.Module):
 
 
 def create(name: str, plain_relu: bool = False, **arguments: Any) -> Any:
-    """`plain_relu` puts ReLU in the place of a MetaFormer's StarReLU."""
+    """Create a backbone without a classifier. `plain_relu` replaces a MetaFormer's StarReLU with ReLU."""
     if name == GIVEN_FEATURES:
         return Standardised(**arguments)
     backbone: Any = timm.create_model(name, num_classes=0, **arguments)
@@ -60,7 +60,7 @@ def create(name: str, plain_relu: bool = False, **arguments: Any) -> Any:
 
 
 def _describe(name: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
-    """A backbone's name for timm, its architecture, its weights' configuration, and its arguments."""
+    """Return a backbone's name for timm, its architecture, its weights' configuration and its arguments."""
     if preset := PRESETS.get(name):
         config = _describe(preset.architecture)[2] | {"mean": preset.mean, "std": preset.std}
         return preset.architecture, preset.architecture, config, preset.arguments
@@ -88,7 +88,7 @@ def _describe(name: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
 
 
 def frame_spec(backbone: str, image_size: int) -> FrameSpec:
-    """Preprocessing comes from the weights' own configuration."""
+    """Return a frame model's spec, taking the preprocessing from the configuration of the backbone's weights."""
     _, architecture, config, arguments = _describe(backbone)
     arguments = {key: value for key, value in arguments.items() if key != "num_classes"}
     return FrameSpec(
@@ -116,7 +116,7 @@ def traits(backbone: str) -> Traits:
 
 @torch.no_grad()
 def grid_shapes(backbone: Any, image_size: int) -> list[torch.Size]:
-    """The shapes of its last two feature maps or, where those are too coarse to place a box on, its last three."""
+    """Return the shapes of a backbone's last two feature maps, or last three if two are too coarse for boxes."""
     training, blank = backbone.training, torch.zeros(1, 3, image_size, image_size)
     shapes = [grid.shape[1:] for grid in backbone.eval().forward_intermediates(blank)[1]]
     backbone.train(training)
@@ -124,7 +124,7 @@ def grid_shapes(backbone: Any, image_size: int) -> list[torch.Size]:
 
 
 def _blocks(backbone: Any) -> list[list[str]]:
-    """The names of a backbone's parameters, block by block from the input on."""
+    """Return the names of a backbone's parameters, grouped by block, starting at the input."""
     if hasattr(backbone, "group_matcher"):
         groups = timm.models.group_parameters(backbone, backbone.group_matcher(coarse=False))
         return [names for _, names in sorted(groups.items())]
@@ -135,7 +135,7 @@ def _blocks(backbone: Any) -> list[list[str]]:
 
 
 def freeze_first(backbone: Any, share: float) -> None:
-    """Stop this share of a backbone's blocks, from the input on, from learning. Their backward pass is then skipped."""
+    """Freeze this share of a backbone's blocks, starting at the input. Their backward pass is then skipped."""
     blocks = _blocks(backbone) if share else []
     for names in blocks[: round(share * len(blocks))]:
         for name in names:
@@ -143,7 +143,7 @@ def freeze_first(backbone: Any, share: float) -> None:
 
 
 def new_backbone(name: str, spec: FrameSpec, weights: str, drop_path: float) -> nn.Module:
-    """A backbone to train. `weights` is "pretrained", "none", the path of a file, or hf-hub:OWNER/NAME/FILE."""
+    """Create a backbone to train. `weights` is "pretrained", "none", a file's path, or hf-hub:OWNER/NAME/FILE."""
     arguments: dict[str, Any] = spec.backbone_args | ({"drop_path_rate": drop_path} if drop_path else {})
     timm_name = _describe(name)[0]
     if weights == "pretrained" and name in PRESETS:

@@ -1,4 +1,4 @@
-"""Calibration, instrument by instrument: whether it is there, and then what it is doing.
+"""Calibration of each instrument's presence, and then of its triplets given that it is present.
 
 In a vocabulary without instruments, the first part stands in for them.
 """
@@ -11,21 +11,21 @@ from torch.nn.functional import pad, softplus
 from tercet.vocabulary import Vocabulary
 
 INSTRUMENT_CONTEXT = 0.5
-"""The weight of the phase in whether an instrument is there. It is not 1, since the instruments told the phase."""
+"""The weight of the phase in an instrument's presence. It is below 1, as the phase was inferred from instruments."""
 _LEAST_LOGIT = -60.0
 
 
 class Calibration(nn.Module):
-    """Its inputs are [T, triplets + instruments] logits, and its tables have their columns."""
+    """A calibrator of [T, triplets + instruments] logits. Its tables have the same columns, unless stated."""
 
     trust: Tensor
-    """[triplets] the pictures' share in each one's logit. What is usual has the rest."""
+    """[triplets] The weight of the frame model's logit for each triplet. The log prior has the remaining weight."""
     usual: Tensor
     """The share of all labelled frames that have each class."""
     expected: Tensor
-    """[states, columns] the same in each state of the course."""
+    """[states, columns] The share of frames that have each class, in each hidden state of the `Course`."""
     learned: Tensor
-    """[instruments] the same in the frames that the frame model learned from."""
+    """[instruments] The share of the frame model's training frames that have each instrument."""
     owners: Tensor
     own_triplets: Tensor
 
@@ -43,14 +43,14 @@ class Calibration(nn.Module):
         self.register_buffer("own_triplets", padded, persistent=False)
 
     def evidence(self, logits: Tensor) -> Tensor:
-        """[T, states] the log likelihood of the instruments that seem to be there, up to a constant for each frame."""
+        """Return each state's [T, states] log likelihood of the predicted instruments, up to a constant per frame."""
         expected = self.expected[:, self.sizes[0] :]
         there, away = expected / self.learned, (1 - expected) / (1 - self.learned)
         pieces = logits[:, None, self.sizes[0] :].sigmoid().split(128)
         return torch.cat([(each * there + (1 - each) * away).log().sum(2) for each in pieces])
 
     def forward(self, logits: Tensor, belief: Tensor | None = None) -> Tensor:
-        """With the course's [T, states] probabilities, if there is one → [T, triplets] probabilities."""
+        """Return [T, triplets] calibrated probabilities. `belief` is the `Course`'s [T, states] probabilities."""
         context = self.usual[None] if belief is None else belief @ self.expected
         triplets, instruments = logits.split(self.sizes, 1)
         prior, lift = context[:, : self.sizes[0]].log(), (context / self.usual)[:, self.sizes[0] :].log()

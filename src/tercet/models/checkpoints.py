@@ -15,13 +15,13 @@ from tercet.errors import TercetError, listing
 Weights = dict[str, Tensor]
 _DEEPEST_PREFIX = 4
 _DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")
-"""Buffers that older files hold, and that today's backbones compute."""
+"""Buffers that some checkpoints hold, but that timm's backbones compute for themselves."""
 _AVERAGED = re.compile(r"teacher|(?<![a-z])ema(?![a-z])")
-"""Of several networks in one file, the running average is the one to use."""
+"""Matches the prefix of a running average (EMA or teacher), which is preferred among a file's networks."""
 
 
 def _stage(match: re.Match[str]) -> int:
-    """torchvision numbers the stem, the stages and the steps between them in one series."""
+    """Return the stage of a torchvision layer, whose index also counts the stem and the downsampling layers."""
     return int(match[1]) // 2
 
 
@@ -66,7 +66,7 @@ class _Fit(NamedTuple):
     fitting: Weights
     missing: list[str]
     extra: list[str]
-    """Layers that the backbone does not have, which makes the weights a larger network's."""
+    """The tensors that the backbone has no place for, which show that the weights are a larger network's."""
 
 
 def _flat(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:

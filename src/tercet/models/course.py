@@ -6,25 +6,28 @@ from torch import Tensor, nn
 from tercet.models.temporal import State
 
 STEPS = 4
-"""A phase is a chain of this many hidden steps, which makes it unlikely to end soon after it began."""
+"""The number of hidden steps chained in each phase. The chain makes a phase unlikely to end soon after it began."""
 PICTURES_PER_S, INSTRUMENTS_PER_S = 0.5, 0.1
-"""Neighbouring frames are far from independent, so a second of them counts as this much of one observation."""
+"""How much of one observation a second of each kind of evidence counts as, since nearby frames are correlated."""
 LEAST_LOG = -6.0
-"""No frame counts against a phase by more than this, however sure the model is."""
+"""The floor on a frame's log evidence for a phase, however sure the model is."""
 SURPRISE_PER_S = 1e-10
-"""The chance of a change that the labels never showed."""
+"""The probability per second of a transition that the labels never showed."""
 _SQUARINGS = 14
 
 
 class Course(nn.Module):
-    """A state is a step of a phase: the first step of each phase, then the second of each, and so on."""
+    """A hidden Markov model of the phases, in which each state is one step of a phase.
+
+    States are ordered by step: the first step of every phase, then the second of every phase, and so on.
+    """
 
     rates: Tensor
-    """[phases, phases] how often each gives way to each other one, for each second spent in it."""
+    """[phases, phases] The rate of transitions from each phase to each other, per second spent in the first."""
     starts: Tensor
-    """[phases] the chance that a video starts with the first step of each. Otherwise it starts anywhere."""
+    """[phases] The probability that a video starts at each phase's first step. Otherwise it starts in any state."""
     pictures: Tensor
-    """How far the frame model's own phases are trusted, from 0 to 1."""
+    """The weight of the frame model's own phase predictions as evidence, from 0 to 1."""
 
     def __init__(self, phases: int) -> None:
         super().__init__()
@@ -37,7 +40,7 @@ class Course(nn.Module):
         return State.empty((1, self.states), self.rates.device)
 
     def transitions(self, seconds: Tensor) -> Tensor:
-        """[N] lengths of time → [N, states, states] the chance of going from each state to each other in that time."""
+        """Return the [N, states, states] transition probabilities over each of [N] durations in seconds."""
         leaving, same = self.rates.sum(1), torch.eye(self.states, device=self.rates.device)
         ends = nn.functional.pad(self.rates / leaving[:, None].clamp(min=1e-12), (0, self.states - len(leaving)))
         following = torch.cat([same[len(leaving) :], ends])
@@ -52,7 +55,7 @@ class Course(nn.Module):
     def forward(
         self, pictured: Tensor | None, instruments: Tensor | None, frames: Tensor, fps: float, lit: Tensor, state: State
     ) -> Tensor:
-        """Each state's [T, states] probability, given that frame and all before it. Updates the state in place.
+        """Return [T, states] probabilities, given each frame and all before it, and update `state` in place.
 
         The evidence is the frame model's [T, phases] logits, and the instruments' [T, states] log likelihoods.
         """

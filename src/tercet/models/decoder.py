@@ -27,7 +27,7 @@ class _Layer(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, present: Tensor, last: int) -> Tensor:
-        """[B, W, D] and [B, W] → [B, last, D]."""
+        """Encode [B, W, D] windows, given a [B, W] mask of the frames that exist, and return [B, last, D]."""
         normal = self.norm(x)
         query, key, value = (
             each.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -49,7 +49,10 @@ class WindowModel(nn.Module):
         super().__init__()
 
     def forward(self, windows: Tensor, present: Tensor) -> Tensor:
-        """[B, W, features], and [B, W] whether each frame exists (it is zero if not) → [B, outputs] logits."""
+        """Return [B, outputs] logits for [B, W, features] windows.
+
+        `present` is [B, W], and says whether each frame exists. A missing frame's features are zero.
+        """
         raise NotImplementedError
 
 
@@ -77,7 +80,7 @@ class _Window(WindowModel):
 
 
 class Decoder(Temporal):
-    """Window models, whose probabilities are averaged with the frame model's."""
+    """A temporal model that averages the probabilities of its window models and of the frame model."""
 
     offsets: Tensor
 
@@ -89,7 +92,7 @@ class Decoder(Temporal):
 
     @classmethod
     def published(cls, spec: DecoderSpec, features: int, outputs: int) -> "Decoder":
-        """One transformer for each window length."""
+        """Build the published decoder, which has one transformer for each window length."""
         if features % spec.heads:
             raise TercetError(f"The decoder's {spec.heads} heads must divide the backbone's {features} features.")
         return cls([_Window(spec, length, features, outputs) for length in spec.windows], max(spec.windows), features)

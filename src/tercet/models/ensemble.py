@@ -16,7 +16,7 @@ from tercet.predictions.thresholds import thresholds_of
 
 
 def _layout(card: Card) -> object:
-    """What decides the rows of a model's head, and its rate."""
+    """Return what an ensemble's members must share: the frame rate, and the classes that set the head's rows."""
     vocabulary = card.vocabulary
     return card.fps, vocabulary.keys, [vocabulary.part(part).of_triplet.tolist() for part in vocabulary.parts]
 

@@ -15,7 +15,7 @@ from tercet.vocabulary import Vocabulary
 
 
 class FrameModel(nn.Module):
-    """[B, 3, S, S] images with values from 0 to 255 → tensors by name.
+    """A network that turns [B, 3, S, S] images, with values from 0 to 255, into named tensors.
 
     These are the [B, D] pooled `features`, all the head's `logits`, and each output's own under its name.
     """
@@ -42,7 +42,7 @@ class FrameModel(nn.Module):
         return (images - self.mean) / self.std
 
     def trunk(self, normalised: Tensor) -> list[Tensor]:
-        """The backbone's pooled features, and then any feature maps that the instrument head reads."""
+        """Return the backbone's pooled features, followed by any feature maps that the instrument head reads."""
         if not self.levels:
             return [self.backbone(normalised)]
         last, grids = self.backbone.forward_intermediates(normalised, self.levels)
@@ -61,14 +61,14 @@ class FrameModel(nn.Module):
         return encoded
 
     def classify(self, features: Tensor, local: Tensor | None = None) -> Tensor:
-        """The logits, from pooled features and any features under the instruments' maps."""
+        """Compute the logits from the pooled features and any features pooled under the instruments' maps."""
         # In bf16, logits would tie, and ties cost AP.
         with torch.autocast(features.device.type, enabled=False):
             offsets = self.locator.offsets(local) if self.locator and local is not None else None
             return self.compose(self.head(features), offsets)
 
     def compose(self, logits: Tensor, offsets: Tensor | None = None) -> Tensor:
-        """The head's outputs → the model's logits.
+        """Turn the linear head's outputs into the model's logits.
 
         With [B, instruments, parts' classes] offsets, an instrument is also judged by what is at its place, and a
         triplet has the verb and target of its own instrument.
@@ -87,7 +87,7 @@ class FrameModel(nn.Module):
 
     @torch.no_grad()
     def inherit(self, parent: "FrameModel") -> None:
-        """Take a trained model's backbone, its head's rows for the classes that both have, and any instrument head."""
+        """Copy a trained model's backbone, its head's rows for the classes that both have, and any instrument head."""
         self.backbone.load_state_dict(parent.backbone.state_dict())
         own, other = self.spec.residual, parent.spec.residual
         # A triplet's row means another thing in a head that composes triplets from their parts.

@@ -11,7 +11,7 @@ from tercet.vocabulary import Vocabulary
 _WIDTH = 96
 _CANDIDATES = 3 * MOST_BOXES
 _SAME_INSTRUMENT = 0.6
-"""Two boxes of one kind are one instrument if they share this much of the smaller."""
+"""Two boxes of one class are duplicates if their overlap is more than this share of the smaller box."""
 
 
 def _block(inputs: int, kernel: int) -> nn.Sequential:
@@ -19,12 +19,12 @@ def _block(inputs: int, kernel: int) -> nn.Sequential:
 
 
 class InstrumentHead(nn.Module):
-    """Reads a backbone's last feature maps, the finest first, on the grid of the finest."""
+    """A head that reads a backbone's last feature maps, finest first, and merges them on the finest one's grid."""
 
     cells: Tensor
 
     def __init__(self, shapes: list[torch.Size], vocabulary: Vocabulary) -> None:
-        """`shapes` has each map's channels, height and width."""
+        """Build the head for feature maps whose channels, height and width are in `shapes`."""
         super().__init__()
         self.instruments, *self.others = (len(vocabulary.part(part).names) for part in vocabulary.parts)
         self.size, self.width = tuple(shapes[0][1:]), shapes[-1][0] + _WIDTH
@@ -45,8 +45,11 @@ class InstrumentHead(nn.Module):
         return functional.interpolate(grid, self.size, mode="bilinear") if grid.shape[2:] != self.size else grid
 
     def forward(self, grids: list[Tensor]) -> Encoded:
-        """`maps` [B, instruments, cells]; each cell's box as `corners`, and its logits of each other part as `part N`;
-        and `local` [B, instruments, width], the features under each map."""
+        """Return the instruments' maps and each cell's predictions, by name.
+
+        `maps` is [B, instruments, cells]. `corners` is each cell's box, and `part N` is its logits for each other part.
+        `local` is [B, instruments, width], the features pooled under each map.
+        """
         laterals = [self._on_grid(lateral(grid)) for lateral, grid in zip(self.laterals, grids, strict=True)]
         mixed = self.mix(torch.stack(laterals).sum(0))
         with torch.autocast(mixed.device.type, enabled=False):
@@ -61,13 +64,14 @@ class InstrumentHead(nn.Module):
             return found | {"cells": self.cells} | {f"part {n}": each for n, each in enumerate(parts, start=1)}
 
     def offsets(self, local: Tensor) -> Tensor:
-        """[B, instruments, width] → [B, instruments, the parts' classes]."""
+        """Turn [B, instruments, width] local features into [B, instruments, parts' classes] logit offsets."""
         return self.local_head(local) + self.local_bias
 
     def boxes(self, encoded: Encoded, present: Tensor) -> Tensor:
-        """[B, MOST_BOXES, 6 + other parts' classes], from the maps' peaks and each instrument's [B, I] probability.
+        """Return [B, MOST_BOXES, 6 + other parts' classes] boxes, found at the maps' peaks.
 
-        A box has its instrument, its score, x, y, w, h, and its log probabilities of the other parts.
+        `present` is each instrument's [B, I] probability. A box has its instrument, its score, x, y, w, h, and its log
+        probabilities of the other parts.
         """
         heat = encoded["maps"].sigmoid().unflatten(2, self.size)
         peaks = torch.where(heat == functional.max_pool2d(heat, 3, 1, 1), heat * present[..., None, None], 0).flatten(1)
@@ -92,7 +96,7 @@ class InstrumentHead(nn.Module):
 
     @torch.no_grad()
     def inherit(self, parent: "InstrumentHead", rows: dict[int, int]) -> None:
-        """Take a trained head's layers. `rows` leads from each of the parts' classes that both have to the parent's."""
+        """Copy a trained head's layers. `rows` maps the index of each shared part class to its index in the parent."""
         self.laterals.load_state_dict(parent.laterals.state_dict())
         self.mix.load_state_dict(parent.mix.state_dict())
         shared = [

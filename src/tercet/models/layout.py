@@ -1,4 +1,4 @@
-"""Which of the linear head's rows belong to which output."""
+"""The assignment of the linear head's rows to outputs."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from tercet.vocabulary import Vocabulary, class_key
 
 
 class Layout:
-    """Triplets, then each part's classes, then the classes of any further outputs that have rows."""
+    """The order of the head's rows: triplets, each part's classes, then those of any further outputs with rows."""
 
     def __init__(self, vocabulary: Vocabulary, further: Mapping[str, Classes] | None = None) -> None:
         self.vocabulary = vocabulary
@@ -28,10 +28,10 @@ class Layout:
         return len(self.rows)
 
     def rows_in(self, other: "Layout") -> np.ndarray:
-        """For each of its rows, the other's row of the same output and class, or -1."""
+        """Return, for each row, the row of `other` that has the same output and class, or -1 if there is none."""
         theirs = {(group, class_key(name)): index for index, (group, name) in enumerate(other.rows)}
         return np.array([theirs.get((group, class_key(name)), -1) for group, name in self.rows])
 
     def joined(self, targets: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Targets by output → [frames, rows]."""
+        """Join each output's targets into one [frames, rows] array, in the order of the head's rows."""
         return np.hstack([targets[name] for name in self.heads])

@@ -28,7 +28,10 @@ _POINTS_PER_LOGIT, _OFFSET = 2.0, 2.0
 
 
 class Lookout(nn.Module):
-    """A [96, 128, 3] uint8 thumbnail → points to add to `media.outside`'s. It runs on the CPU, and on few frames."""
+    """A classifier that turns a [96, 128, 3] uint8 thumbnail into points to add to the score of `media.outside`.
+
+    It runs on the CPU, and on few frames.
+    """
 
     def __init__(self, architecture: str) -> None:
         super().__init__()
@@ -45,7 +48,7 @@ class Lookout(nn.Module):
 
 
 def new_lookout() -> Lookout | None:
-    """From the pretrained classifier, with its 1,000 outputs joined into one. None if it cannot be downloaded."""
+    """Build a lookout by merging the pretrained classifier's 1,000 outputs. Return None if the download fails."""
     with torch.random.fork_rng([]):
         try:
             weights = timm.create_model(_WEIGHTS, pretrained=True).state_dict()

@@ -20,11 +20,11 @@ from tercet.vocabulary import Vocabulary
 _DARK_LEVEL = 24
 _LIT_SHARE = 0.005
 Custom = Mapping[str, type[WindowModel]]
-"""Users' own temporal models, by their bare names. A model's files never name a module, so whoever loads them does."""
+"""Users' own temporal models, by class name. A model's files never name a module, so the caller supplies these."""
 
 
 def is_lit(images: Tensor) -> Tensor:
-    """[B, 3, S, S] → [B]: false for a black frame, even with a little noise or text on it."""
+    """Return a [B] mask of the [B, 3, S, S] images that are not black. A little noise or text still counts as black."""
     return (images[:, :, ::4, ::4] > _DARK_LEVEL).float().mean(dim=(1, 2, 3)) > _LIT_SHARE
 
 
@@ -41,7 +41,7 @@ def new_temporal(spec: TemporalSpec, features: int, vocabulary: Vocabulary, cust
 
 
 def voted_columns(spec: MemberSpec, vocabulary: Vocabulary) -> int:
-    """How many of the head's logits a member's votes are of: the triplets' and, to calibrate, the instruments'."""
+    """Return how many logits a member votes on: the triplets' and, if it is calibrated, the instruments'."""
     return len(vocabulary) + spec.calibrated * len(vocabulary.part(vocabulary.parts[0]).names)
 
 
@@ -56,7 +56,7 @@ class Member(nn.Module):
         self.readout = Readout(spec, vocabulary)
 
     def forward(self, encoded: Encoded, frames: Tensor, state: State | None = None) -> Tensor:
-        """The frame model's outputs → votes, of a whole video or, with a state, of its next frame.
+        """Turn the frame model's outputs into votes, for a whole video or, given a state, for its next frame.
 
         Votes are the triplets' probabilities or, if they are still to be calibrated, logits.
         """
@@ -71,7 +71,7 @@ class Member(nn.Module):
 
 
 class Network(nn.Module):
-    """It works in two steps. `votes` runs at the rate that the model was trained at, and `finish` at any."""
+    """A whole model, run in two steps: `votes` at the frame rate that it was trained at, then `finish` at any rate."""
 
     def __init__(self, spec: ModelSpec, custom: Custom | None = None) -> None:
         super().__init__()
@@ -84,15 +84,15 @@ class Network(nn.Module):
 
     @property
     def reads(self) -> set[str]:
-        """What it needs of the frame models' tensors."""
+        """The names of the frame models' tensors that the network needs."""
         return {"logits", *self.outputs, *("features" for member in self.spec.members if member.temporal)}
 
     def empty_states(self) -> list[State | None]:
-        """One for each member's votes."""
+        """Return each member's initial temporal state for `votes`, or None where it has no such state."""
         return [member.temporal.history.empty() if member.temporal else None for member in self.each()]
 
     def empty_courses(self) -> list[State | None]:
-        """One for each member's finish."""
+        """Return each member's initial `Course` state for `finish`, or None where it tracks no phases."""
         return [member.readout.empty() for member in self.each()]
 
     def votes(
@@ -110,7 +110,7 @@ class Network(nn.Module):
         lit: Tensor,
         courses: Sequence[State | None],
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The [T, triplets] probabilities, which are zero on black frames, and the further outputs by name."""
+        """Return the [T, triplets] probabilities, which are zero on black frames, and the further outputs by name."""
         finished = [
             each | member.readout(own, each.get("phase"), frames, fps, lit, course)
             for member, each, own, course in zip(self.each(), encoded, votes, courses, strict=True)

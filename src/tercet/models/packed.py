@@ -18,7 +18,7 @@ WEIGHTS = "weights.safetensors"
 CARD = "README.md"
 _MOST_BYTES = 16 * 2**30
 _MOST_GROWTH, _SMALL_BYTES = 20, 2**26
-"""Weights hardly compress, so a large member that unpacks to many times its size is no model's."""
+"""Limits on an unpacked file. Weights hardly compress, so a large file that expands many times is no model's."""
 
 
 def unpacked(path: Path) -> Path:

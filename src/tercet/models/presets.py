@@ -12,12 +12,12 @@ Colour = tuple[float, float, float]
 class Preset:
     architecture: str
     file: str
-    """OWNER/NAME/FILE on the hub."""
+    """The weights file on the Hugging Face hub, as OWNER/NAME/FILE."""
     licence: str
     datasets: str
-    """What it was pre-trained on, in words."""
+    """A description of the data that the weights were pre-trained on."""
     seen: tuple[str, ...] = ()
-    """The official ids among those. Where its authors do not say which of a dataset they left out, all count."""
+    """The official ids of the pre-training videos. All of a dataset's count, unless the authors name those left out."""
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
     arguments: dict[str, Any] = field(default_factory=dict)

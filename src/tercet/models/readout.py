@@ -1,4 +1,4 @@
-"""A member's last step: following the course of the operation, and calibrating the triplets in its light."""
+"""A member's last step: tracking the operation's phase, and calibrating the triplets given that phase."""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from tercet.vocabulary import Vocabulary
 
 
 class Readout(nn.Module):
-    """It has no weights, only tables that are counted from labels. It takes frames at any rate."""
+    """A member's phase tracker and calibrator. It has only tables counted from labels, and runs at any frame rate."""
 
     def __init__(self, spec: MemberSpec, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class Readout(nn.Module):
     def forward(
         self, votes: Tensor, pictured: Tensor | None, frames: Tensor, fps: float, lit: Tensor, state: State | None
     ) -> Encoded:
-        """A member's votes, and any logits of phases → the probabilities of each `triplet` and `phase`."""
+        """Turn a member's votes and any phase logits (`pictured`) into `triplet` and `phase` probabilities."""
         found, belief, calibration = {}, None, self.calibration
         with torch.autocast(votes.device.type, enabled=False):
             if self.course:

@@ -29,7 +29,7 @@ _BACKBONES = {
     (128, 18): "swin_base_patch4_window7_224",
     (192, 18): "swin_large_patch4_window7_224",
 }
-"""By the width of the first stage and the depth of the third. The files' names do not tell."""
+"""Swin architectures, by the width of the first stage and the depth of the third. The files' names do not say."""
 _ROWS = [("triplet", name) for name in CHOLEC.names]
 _ROWS += [(part, name) for part, names in CHOLEC_PART_ORDER.items() for name in names]
 _ROWS += [("phase", name) for name in CHOLEC_PHASES]
@@ -38,7 +38,7 @@ _NUMPY += [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for n
 
 
 class _Skipped:
-    """Stands in for the NumPy array of predictions beside the weights, which is never built."""
+    """A stand-in for the NumPy array of predictions stored beside the weights, so that it is never built."""
 
     def __init__(self, *arguments: object) -> None:
         pass

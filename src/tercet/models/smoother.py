@@ -13,7 +13,9 @@ _TIME_CONSTANTS = 4
 
 
 class Smoother(Temporal):
-    """z'(t) = z(t) + Σ w(l) · clip(z(t - l) - z(t), ±limit) / (1 + Σ w(l)), over the earlier frames that exist.
+    """A causal smoother that pulls each logit towards its recent values, by a limited amount.
+
+    z'(t) = z(t) + Σ w(l) · clip(z(t - l) - z(t), ±limit) / (1 + Σ w(l)), over the earlier frames that exist.
 
     With w(l) = exp(-l / seconds), that is a fading mean while the model wavers. The clip keeps it from overruling a
     model that is sure, as a plain mean would wherever an action starts or ends.
@@ -29,7 +31,7 @@ class Smoother(Temporal):
         self.register_buffer("weights", torch.exp(-torch.tensor(lags) / frames), persistent=False)
 
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
-        """The features here are the frame model's logits."""
+        """Smooth one video's logits. Here, `features` holds the frame model's logits."""
         found, present = neighbours(frames, -self.history.lags[0], rows)
         pieces = (each.split(1024) for each in (features if rows is None else features[rows], found, present))
         return torch.cat(
@@ -42,7 +44,7 @@ class Smoother(Temporal):
         return self._pulled(features, past, present)
 
     def _pulled(self, logits: Tensor, past: Tensor, present: Tensor) -> Tensor:
-        """[T, K] logits, [T, lags, K] earlier ones, and [T, lags] whether each exists → [1, T, K]."""
+        """Pull [T, K] logits towards [T, lags, K] earlier ones, masked by [T, lags] `present`. Return [1, T, K]."""
         weights = (self.weights * present)[..., None]
         pull = (weights * (past - logits[:, None]).clamp(-self.limit, self.limit)).sum(1)
         return (logits + pull / (1 + weights.sum(1)))[None]

@@ -9,13 +9,13 @@ from tercet.predictions.card import Card
 from tercet.records import Record
 
 GIVEN_FEATURES = "features"
-"""Stands for the backbone of a model that reads a user's own features, and no pictures."""
+"""The backbone name of a model that reads a user's own features instead of pictures."""
 _Architecture = Annotated[str, Field(pattern=r"^\w+$")]
-"""timm would take a name with a colon for something to download or to read from disk."""
+"""A bare architecture name. timm would take a name with a colon for something to download or read from disk."""
 
 
 def _only_shapes(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Other arguments would have timm fetch or unpickle whatever a stranger's model names."""
+    """Refuse backbone arguments that would make timm fetch or unpickle a file that an untrusted model names."""
     if loading := [key for key in arguments if re.match("pretrained|checkpoint|cache|kwargs", key)]:
         raise ValueError(f"a model's backbone may not have the argument {loading[0]}")
     return arguments
@@ -23,17 +23,17 @@ def _only_shapes(arguments: dict[str, Any]) -> dict[str, Any]:
 
 class FrameSpec(Record):
     backbone: _Architecture
-    """One in timm's registry, or `GIVEN_FEATURES`."""
+    """An architecture in timm's registry, or `GIVEN_FEATURES`."""
     backbone_args: Annotated[dict[str, Any], AfterValidator(_only_shapes)] = {}
     image_size: int = Field(ge=1, le=4096)
     antialias: bool = True
-    """False for weights that were trained on OpenCV's plain bilinear resize."""
+    """Whether resizing antialiases. It is false for weights that were trained on OpenCV's plain bilinear resize."""
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     outputs: dict[str, tuple[str, ...]] = {}
     """The classes of each output beside the triplets and their parts."""
     residual: float | None = None
-    """If set, a triplet's logit is that of the product of its parts' probabilities, plus this × its own row's."""
+    """If set, a triplet's logit is the logit of the product of its parts' probabilities, plus this × its own logit."""
 
     @model_validator(mode="before")
     @classmethod
@@ -45,7 +45,7 @@ class FrameSpec(Record):
 
     @property
     def resizing(self) -> tuple[int, bool]:
-        """The arguments of `resize`."""
+        """The image size and antialiasing flag, as `resize` takes them."""
         return self.image_size, self.antialias
 
 
@@ -71,7 +71,7 @@ class DecoderSpec(Record):
 
 
 class CustomSpec(Record):
-    """A user's own `WindowModel`."""
+    """The spec of a user's own `WindowModel`."""
 
     kind: Literal["custom"] = "custom"
     name: str
@@ -86,9 +86,9 @@ class CustomSpec(Record):
 
 class SmoothingSpec(Record):
     seconds: float = Field(8.0, gt=0, le=60)
-    """An earlier frame's weight falls by e in this time."""
+    """The time constant, in seconds: an earlier frame's weight falls by a factor of e in this time."""
     limit: float = Field(3.0, gt=0)
-    """The most that a logit can move."""
+    """The most that smoothing can move a logit."""
 
 
 TemporalSpec = Annotated[TcnSpec | DecoderSpec | CustomSpec, Field(discriminator="kind")]
@@ -98,17 +98,17 @@ class MemberSpec(Record):
     frame: FrameSpec
     temporal: TemporalSpec | None = None
     smoothing: SmoothingSpec | None = None
-    """Only where there is no temporal model."""
+    """The smoothing of the frame model's logits. Only a member without a temporal model has it."""
     calibrated: bool = False
-    """Likewise."""
+    """Whether the probabilities are calibrated. Only a member without a temporal model can be calibrated."""
     phases: tuple[str, ...] = ()
-    """Those that it follows: by their pictures if the frame model has learned them, and by the instruments it sees."""
+    """The phases that the member tracks, from the instruments it sees and any phase logits of its frame model."""
     weight: float = 1.0
-    """Its share of the ensemble, relative to the other members'."""
+    """The member's weight in the ensemble, relative to the other members'."""
 
     @property
     def outputs(self) -> dict[str, tuple[str, ...]]:
-        """The classes of each output beside the triplets. Models before version 3 learned phases, but gave none."""
+        """The classes of each output beside the triplets. Phases count only if tracked, not if merely learned."""
         learned = {name: classes for name, classes in self.frame.outputs.items() if name != "phase"}
         return ({"phase": self.phases} if self.phases else {}) | learned
 

@@ -49,7 +49,7 @@ def under(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _model_id(content: dict[str, Any], stored: bytes) -> str:
-    """A hash of `model.json`, but for the id itself, and of the weights' file."""
+    """Hash the weights file together with `model.json`, leaving out the id itself."""
     return digest(content | {"card": content["card"] | {"id": ""}}, stored)
 
 
@@ -70,7 +70,7 @@ def save_model(folder: Path, spec: ModelSpec, weights: Mapping[str, Tensor]) -> 
 
 
 def checked_weights(model: PathLike) -> bytes:
-    """The content of a model's weights file, if both its files are those that its id was made from."""
+    """Return the bytes of a model's weights file, after checking that both of its files match its id."""
     folder, expected = model_folder(model), read_spec(model).card.id
     if not (folder / WEIGHTS).is_file():
         raise TercetError(f"{folder}: has no {WEIGHTS}. Copy the whole folder again.")
@@ -84,7 +84,7 @@ def checked_weights(model: PathLike) -> bytes:
 
 
 def model_folder(model: PathLike) -> Path:
-    """The folder that holds `model.json`: the one given, a run's `model`, or the cache's copy of a packed model."""
+    """Return the folder that holds `model.json`: the one given, a run's `model`, or a packed model's cached copy."""
     path = as_path(model, "a model")
     if path.as_posix().startswith(HUB) and not path.exists():
         return fetched(path.as_posix().removeprefix(HUB))

@@ -27,7 +27,7 @@ class _Layer(nn.Module):
         return x + self.dropout(self.pointwise(convolved.relu()))
 
     def convolve(self, x: Tensor, frames: Tensor) -> Tensor:
-        """A whole video. Multiplying before gathering means that backward keeps `x` alone, and not three copies."""
+        """Convolve a whole video. Multiplying before gathering lets backward keep only `x`, not three copies of it."""
         rows, present = neighbours(frames, self.offsets)
         total: Tensor = self.dilated.bias
         for tap, weight in enumerate(self.dilated.weight.chunk(3, dim=1)):
@@ -45,7 +45,9 @@ def _run(layers: nn.ModuleList, x: Tensor, frames: Tensor) -> Tensor:
 
 
 class Tcn(Temporal):
-    """Stages pass features on; a top-down sum joins their levels; one head reads each level, and the first predicts.
+    """A multi-stage TCN whose stages each pass their features on to the next.
+
+    A top-down sum joins the stages' levels. One head classifies every level, and the first level gives the prediction.
 
     A frame that is missing counts as zero in every layer, as the padding beyond a video's ends does.
     """

@@ -7,19 +7,19 @@ from torch import Tensor, nn
 
 
 def neighbours(frames: Tensor, offsets: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """For rising frame ids, the row of the frame at each offset from each of `rows`, and whether it exists."""
+    """Return the row of the frame at each offset from each of `rows`, and whether it exists. Frame ids must rise."""
     wanted = (frames if rows is None else frames[rows])[:, None] + offsets
     found = torch.searchsorted(frames, wanted).clamp(max=len(frames) - 1)
     return found, frames[found] == wanted
 
 
 class State(NamedTuple):
-    """A causal model's past. All zeros is the start of a video."""
+    """A causal model's memory of earlier frames. It is all zeros at the start of a video."""
 
     memory: Tensor
-    """[slots, width]"""
+    """[slots, width] The vector stored in each slot."""
     stamps: Tensor
-    """[slots] the id, plus one, of the frame in each slot."""
+    """[slots] The id, plus one, of the frame in each slot."""
 
     @classmethod
     def empty(cls, shape: tuple[int, int], device: torch.device) -> "State":
@@ -45,7 +45,7 @@ class History(nn.Module):
         return State.empty(self.shape, self.lags.device)
 
     def read(self, state: State, frame: Tensor) -> tuple[Tensor, Tensor]:
-        """[rings, lags, width] vectors, zero for a frame that never came, and [rings, lags] whether it did."""
+        """Return [rings, lags, width] past vectors, zero for missing frames, and a [rings, lags] mask of the rest."""
         past = frame - self.lags
         slots = self.starts[:, None] + past.clamp(min=0) % self.sizes[:, None]
         present = (past >= 0) & (state.stamps[slots] == past + 1)
@@ -58,18 +58,18 @@ class History(nn.Module):
 
 
 class Temporal(nn.Module):
-    """Reads one video's frame features, and gives several sets of logits for each frame."""
+    """The base class of temporal models, which turn a video's frame features into several sets of logits a frame."""
 
     history: History
 
     def forward(self, features: Tensor, frames: Tensor, rows: Tensor | None = None) -> Tensor:
-        """[T, D] features and their [T] rising frame ids → [sets, rows, outputs] logits."""
+        """Return [sets, rows, outputs] logits for [T, D] features and their [T] rising frame ids."""
         raise NotImplementedError
 
     def step(self, features: Tensor, frame: Tensor, state: State) -> Tensor:
-        """[1, D] features of the next frame → [sets, 1, outputs] logits. Updates the state in place."""
+        """Return [sets, 1, outputs] logits for the next frame's [1, D] features, and update `state` in place."""
         raise NotImplementedError
 
     def probabilities(self, logits: Tensor, from_frame: Tensor) -> Tensor:
-        """The final [T, triplets], from these logits and the frame model's [T, triplets] probabilities."""
+        """Return the final [T, triplets] probabilities from these logits and the frame model's, of the same shape."""
         raise NotImplementedError

@@ -7,11 +7,14 @@ from tercet.vocabulary import UNKNOWN, is_absent
 from tercet.wording import sentence, spoken
 
 GREY = 9
-"""The last colour, which is also that of whatever has no verb."""
+"""The index of the last colour, which is also used for any class that has no verb."""
 
 
 def action_classes(triplets: Iterable[tuple[str, ...]], parts: Sequence[str]) -> list[dict[str, Any]]:
-    """A lane is the first part (the instrument) and a colour the second (the verb), where there are so many."""
+    """Describe each triplet for a page. Its first part (instrument) sets its lane, and its second (verb) its colour.
+
+    A class of only one part takes both from that part.
+    """
     colours: dict[str, int] = {}
     classes = []
     for triplet in triplets:
@@ -28,7 +31,7 @@ def action_classes(triplets: Iterable[tuple[str, ...]], parts: Sequence[str]) ->
 
 
 def further_class(output: str, name: str) -> dict[str, Any]:
-    """Such as a phase."""
+    """Describe a class of a further output, such as a phase, for a page."""
     own = {"lane": output, "short": [spoken(name)], "colour": GREY, "further": True}
     return {
         "name": f"{output}/{name}",

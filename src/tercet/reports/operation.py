@@ -47,7 +47,7 @@ class Extras:
 
 
 def seconds_per_action(segments: list[Segment]) -> dict[str, float]:
-    """The longest first."""
+    """Return each action's total duration in seconds, with the longest first."""
     totals: dict[str, float] = defaultdict(float)
     for segment in segments:
         totals[segment.action] += segment.end - segment.start
@@ -55,7 +55,7 @@ def seconds_per_action(segments: list[Segment]) -> dict[str, float]:
 
 
 def write_operation(operation: Operation, tally: Tally, extras: Extras, root: Path, place: str) -> None:
-    """`place` is the page's folder within the report, which is empty where it is the only page."""
+    """Write one operation's page and files. `place` is its folder within the report, or empty for the only page."""
     folder, parts = root / place, operation.vocabulary.parts
     write_text(folder / "segments.csv", segments_csv(operation.segments))
     write_text(folder / f"{operation.name}.vtt", subtitles := segments_vtt(_in_words(operation)))
@@ -129,14 +129,14 @@ def _in_words(operation: Operation) -> list[Segment]:
 
 
 def _opening(pictured: Spans) -> float:
-    """Where the page opens: on the first stretch of pictures that is more than a glimpse."""
+    """Return the time at which the page opens: the start of the first span of pictures of 3 s or more, if any."""
     return next((start for start, end in pictured if end - start >= 3), pictured[0][0] if pictured else 0)
 
 
 def _totals(
     predicted: list[Segment], truth: list[Segment] | None, unlabelled: Any
 ) -> dict[str, tuple[float, float, float]]:
-    """Each action's predicted seconds: in all, and within labelled time. Then its true ones."""
+    """Return each action's seconds: predicted in all, predicted within labelled time, and true."""
     whole, true, spans = seconds_per_action(predicted), seconds_per_action(truth or []), defaultdict(list)
     for each in predicted:
         spans[each.action].append((each.start, each.end))
@@ -149,7 +149,7 @@ def _shown(video: Video, dataset: Dataset, hidden: Spans) -> np.ndarray:
 
 
 def _true_timelines(operation: Operation, dataset: Dataset | None) -> list[Segment]:
-    """The labels of the further outputs that are on the page."""
+    """Return the true segments of the further outputs that are on the page."""
     segments = []
     if dataset and (video := dataset.named(operation.name)):
         for output in operation.timelines:
@@ -161,7 +161,7 @@ def _true_timelines(operation: Operation, dataset: Dataset | None) -> list[Segme
 
 
 def _boxes(operation: Operation) -> list[list[dict[str, Any]]] | None:
-    """Those to draw on each frame."""
+    """Return the boxes to draw on each frame, or None if the predictions have no boxes."""
     output = output_named("boxes")
     if (values := operation.outputs.get(output)) is None:
         return None
@@ -177,7 +177,7 @@ def _seen(operation: Operation, extras: Extras) -> str | None:
 
 
 def _video(operation: Operation, source: Source, folder: Path, links_from: Path | None) -> str | None:
-    """The video's address from the page: a copy of its predicted part, or the source if a link is asked for."""
+    """Return the video's address from the page: a copy of its predicted part, or the source if a link is asked for."""
     if links_from and not operation.hidden.spans and source.plays_in_browsers:
         return Path(os.path.relpath(source.path.resolve(), links_from.resolve())).as_posix()
     return write_playable(source, folder, operation.fps, operation.duration, operation.not_to_show)
@@ -186,7 +186,7 @@ def _video(operation: Operation, source: Source, folder: Path, links_from: Path 
 def _key_frames(
     operation: Operation, source: Source, hidden: Spans, model: "Model", folder: Path
 ) -> list[dict[str, Any]]:
-    """The most confident frame of each of the longest actions."""
+    """Save and describe the most confident frame of each of the longest actions, with its activation map."""
     rows = np.flatnonzero(pictures.showable(operation.frames, operation.fps, source, hidden))
     found: list[dict[str, Any]] = []
     actions = [action for action in seconds_per_action(operation.segments) if action in model.classes]

@@ -1,4 +1,4 @@
-"""The first page's part on the whole archive: plots of the means, and every operation's figures to search."""
+"""The archive overview on a report's first page: plots of the means, and every operation's searchable figures."""
 
 from collections import defaultdict
 from typing import Any

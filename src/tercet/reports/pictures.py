@@ -17,7 +17,7 @@ _LONGEST_SIDE = 480
 
 
 def showable(frames: np.ndarray, fps: float, source: Source, hidden: Spans) -> np.ndarray:
-    """Which frames the source has, at least a frame away from any span that is left out."""
+    """Return a mask of the frames that the source has and that are at least a frame away from any hidden span."""
     return np.isin(frames, source.frame_ids(fps)) & ~touched((frames - 1) / fps, (frames + 1) / fps, hidden)
 
 
@@ -26,14 +26,14 @@ def stills(source: Source, fps: float, frames: Iterable[int]) -> Iterator[tuple[
 
 
 def thumbnail(image: Image.Image) -> Image.Image:
-    """A small copy, with none of the file's metadata."""
+    """Return a small copy of an image, with none of its file's metadata."""
     small = Image.fromarray(np.asarray(image))
     small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return small
 
 
 def with_activation_map(image: Image.Image, model: "Model", action: str) -> Image.Image:
-    """Light up the places that speak for an action in the model's first frame model, and dim the rest."""
+    """Return a thumbnail overlaid with an action's activation map, from the model's first frame model."""
     from matplotlib import colormaps
 
     from tercet.models.activation import activation_map

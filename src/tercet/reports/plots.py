@@ -52,7 +52,7 @@ def learning_curves(histories: Mapping[str, Sequence[Metrics]]) -> Figure:
 
 
 def ap_by_frequency(shares: np.ndarray, aps: np.ndarray, names: Sequence[str]) -> Figure:
-    """A named row for each class, the commonest first."""
+    """Plot each class's AP in a named row, with the class that is commonest in training first."""
     order = np.lexsort((-aps, -shares))[:_MOST_ROWS]
     figure, (axes,) = _panels(1, 8.5, 1 + 0.22 * len(order))
     for rows, colour, marker in ((shares[order] > 0, BLUE, "o"), (shares[order] == 0, RED, "x")):
@@ -83,7 +83,7 @@ def teacher_search(search: Search) -> Figure:
 
 
 def soft_labels(names: Sequence[str], truth: np.ndarray, by_epoch: Mapping[int, np.ndarray]) -> Figure:
-    """One frame's soft labels at several epochs."""
+    """Plot one frame's soft labels at several of the teacher's epochs."""
     figure, panels = _panels(len(by_epoch), 3.6, 2.8, share_y=True)
     labels = [literal(name) + (" (true)" if true else "") for name, true in zip(names, truth, strict=True)]
     for axes, (epoch, values) in zip(panels, by_epoch.items(), strict=True):
@@ -94,7 +94,7 @@ def soft_labels(names: Sequence[str], truth: np.ndarray, by_epoch: Mapping[int, 
 
 
 def points(measures: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
-    """For each measure, each point's samples as dots and their mean as a bar."""
+    """Plot a panel for each measure, with each point's samples as dots and their mean as a bar."""
     names = list(next(iter(measures.values())))
     figure, panels = _panels(len(measures), 6.5, min(1.2 + 0.35 * len(names), 100), share_y=True)
     for axes, (title, samples) in zip(panels, measures.items(), strict=True):

@@ -35,7 +35,7 @@ _EXAMPLE_CLASSES = 6
 
 
 def distillation_figures(run: Path, dataset: Dataset | None) -> dict[str, Figure]:
-    """For each teacher search: its curves, and a frame's soft labels from early, middle and late epochs."""
+    """Plot each teacher search's curves, and one frame's soft labels from its first, middle and last epochs."""
     record, drawn = read_run(run), {}
     for number, fold in record.folds.items():
         for member, search in enumerate(fold.searches, start=1):
@@ -121,7 +121,7 @@ def _fold_scores(record: RunRecord, aligned: Aligned) -> dict[int, dict[str, flo
 
 
 def _on_timeline(pair: Pair, aligned: Aligned, dataset: Dataset, footage: Footage) -> np.ndarray:
-    """[frames, classes] whether a segment shows the class."""
+    """Return a [frames, classes] mask of where a segment on the timeline shows each class."""
     name = next(name for name in footage.predictions.files if video_key(name) == video_key(pair.video))
     segments = read_operation(footage.predictions, name, None, dataset).segments
     keyed = [replace(each, action=class_key(each.action)) for each in segments]
@@ -131,7 +131,7 @@ def _on_timeline(pair: Pair, aligned: Aligned, dataset: Dataset, footage: Footag
 def _mistakes(
     aligned: Aligned, timelines: dict[str, np.ndarray], fps: float, footage: Footage, folder: Path, *, missed: bool
 ) -> list[dict[str, Any]]:
-    """The frames whose score is furthest from the truth, one for each class.
+    """Save and describe the frames whose scores are furthest from the truth, at most one for each class.
 
     A miss is of an action that no segment overlaps, and a false alarm of a segment that overlaps no such action.
     """
@@ -158,7 +158,7 @@ def _mistakes(
 
 
 def _unmatched(ours: np.ndarray, theirs: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """[frames, classes] our runs that touch none of theirs."""
+    """Return a [frames, classes] mask of the runs in `ours` that overlap no run of the same class in `theirs`."""
     alone, joined = np.zeros_like(ours), follows_on(frames)
     for column in np.flatnonzero(ours.any(axis=0)):
         for first, after in runs(ours[:, column], joined):
