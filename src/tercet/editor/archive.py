@@ -23,7 +23,7 @@ from tercet.tables import is_table
 
 WINDOW_S = 20
 _MOST_SEARCHED = 200
-"""Operations in which to look for what is worth reviewing."""
+"""The most operations that are searched for stretches worth reviewing."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Windows:
 
 class Archive:
     def __init__(self, given: Path, source: PathLike | None) -> None:
-        """`given` is predictions, or anything that `predict` takes."""
+        """Open `given`, which is predictions, or anything that `predict` takes."""
         folder = given if given.is_dir() else given.parent
         predicted = source or (folder / "run.json").exists() or (folder / MANIFEST).exists()
         self.footage = Footage(Predictions.open(given), source, Redaction()) if predicted else None
@@ -56,11 +56,11 @@ class Archive:
 
     @cached_property
     def example(self) -> Operation | None:
-        """For the model's classes."""
+        """The first operation's predictions, from which to read the model's classes. None without a model."""
         return self.predicted(self.names[0])
 
     def draft(self, name: str, earlier: Draft | None) -> Draft:
-        """The model's segments, merged into any `earlier` work on this operation."""
+        """Return an operation's draft: the model's segments, merged into any `earlier` work on it."""
         source, operation = self.source(name), self.predicted(name)
         if earlier and earlier.fingerprint != source.fingerprint:
             raise TercetError(f"{name}: is not the video that was reviewed under this name. Use another --out.")

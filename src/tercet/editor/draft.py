@@ -41,7 +41,7 @@ class Piece:
 
 
 class Step(Record):
-    """What takes one edit back."""
+    """The changes that undo one edit."""
 
     removed: list[Piece]
     added: list[str]
@@ -50,7 +50,7 @@ class Step(Record):
 
 
 class Edit(Record):
-    """What the page asks for. `revision` is that of the draft that it was showing."""
+    """An edit that the page asks for. `revision` is that of the draft that the page was showing."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
     kind: Literal[
@@ -70,7 +70,7 @@ class Edit(Record):
 
 
 class Stale(TercetError):
-    """An edit that rests on what another tab has since changed."""
+    """The error for an edit that relies on something that another tab has since changed."""
 
 
 class Draft(Record):
@@ -82,11 +82,11 @@ class Draft(Record):
     duration: float
     about: dict[str, str] = {}
     model: str | None = None
-    """What made the segments that nobody has touched."""
+    """A hash of the model's scores from which the untouched segments were made."""
     revision: int = 0
     pieces: list[Piece] = []
     confirmed: list[tuple[float, float]] = []
-    """The time in which the pieces are all that happens."""
+    """The spans in which a person has confirmed that the pieces are all that happens."""
     outside: list[tuple[float, float]] = []
     history: list[Step] = []
 
@@ -148,7 +148,7 @@ class Draft(Record):
         return [each for each in self.pieces if each is not old] + new
 
     def redrafted(self, pieces: Sequence[Piece], outside: Spans, model: str | None) -> "Draft":
-        """With another model's segments wherever nobody has worked. The labels stay as they are."""
+        """Return the draft with another model's segments wherever nobody has worked. The labels stay as they are."""
         open_time = without([(0, self.duration)], self.confirmed)
         kept = [piece for piece in self.pieces if piece.touched]
         worked: dict[str | None, list[tuple[float, float]]] = {}
@@ -164,18 +164,18 @@ class Draft(Record):
 
     @property
     def labelled(self) -> Spans:
-        """The time of which anything is known."""
+        """The spans that have any label: confirmed time and accepted segments, less the time outside the body."""
         accepted = [(piece.start, piece.end) for piece in self.pieces if piece.accepted]
         return without(merged([*self.confirmed, *accepted]), self.outside)
 
     @property
     def partly_labelled(self) -> Spans:
-        """Where a segment is accepted, and nobody has said that nothing else happens."""
+        """The spans in which a segment is accepted, but nobody has confirmed that nothing else happens."""
         return without(self.labelled, self.confirmed)
 
     @property
     def labels(self) -> list[Piece]:
-        """What is accepted, and the part of the rest that is in confirmed time."""
+        """The pieces that count as labels: accepted ones, and the parts of the others that lie in confirmed time."""
         unconfirmed = [*without([(0, self.duration)], self.confirmed), *self.outside]
         found = [
             each

@@ -18,7 +18,7 @@ _encoding = threading.Lock()
 
 @lru_cache(256)
 def pieces_of(source: Source) -> list[tuple[float, Path | float]]:
-    """Each one's start, and its file or else its end. What browsers cannot play is encoded when it is asked for."""
+    """Return each piece's start, with its file if browsers play that, or else its end, to be encoded on request."""
     if isinstance(source, Recording) and all(map(browsers_play, source.parts)):
         return [(start, part) for (start, _), part in zip(source.extents, source.parts, strict=True)]
     pictured = source.pictured(1)

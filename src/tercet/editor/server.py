@@ -38,11 +38,11 @@ _HEADERS = {
 
 class _Quiet(WSGIRequestHandler):
     def log(self, type: str, message: str, *args: Any) -> None:
-        """A request's line holds the token."""
+        """Log nothing, since a request line holds the secret token."""
 
 
 def _application(session: Session, token: str) -> flask.Flask:
-    """Operations go by their numbers, so that no address holds a name or a path."""
+    """Build the review's Flask app. Operations go by their numbers, so that no address holds a name or a path."""
     app, site = flask.Flask(__name__, static_folder=None), flask.Blueprint("site", __name__)
     app.config["MAX_CONTENT_LENGTH"] = 2**16
     names = session.archive.names

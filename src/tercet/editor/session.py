@@ -21,7 +21,7 @@ from tercet.wording import sentence
 
 _SUGGESTED = 12
 _GOLDEN = 0.618034
-"""Multiples of it spread evenly over an operation, however many there are."""
+"""The golden ratio's fractional part, whose multiples spread evenly over an operation, however many there are."""
 
 
 class Session:
@@ -49,7 +49,7 @@ class Session:
             return self._drafts[name]
 
     def edit(self, name: str, edit: Edit) -> None:
-        """Returns once it is on disk."""
+        """Apply an edit to an operation's draft, and return once it is on disk."""
         with self._lock:
             if edit.kind in ("add", "relabel"):
                 edit = edit.model_copy(update={"parts": self._named(edit)})
@@ -93,7 +93,7 @@ class Session:
         }
 
     def seconds(self) -> dict[tuple[str, ...], float]:
-        """How long each action is labelled for."""
+        """Return the seconds for which each action is labelled."""
         totals = dict.fromkeys(self.store.ledger.classes, 0.0)
         with self._lock:
             for piece in (piece for _, piece in self.store.labels() if not piece.is_phase):
@@ -101,7 +101,7 @@ class Session:
         return totals
 
     def suggestions(self) -> list[dict[str, Any]]:
-        """The stretches that are most worth a person's time, each with the reason."""
+        """Return the stretches that are most worth a person's time, each with the reason."""
         with self._lock:
             done = {name: [*draft.confirmed, *draft.outside] for name, draft in self.store.drafts.items()}
         if (example := self.archive.example) is None:
@@ -125,7 +125,7 @@ class Session:
         return found
 
     def _spread(self, done: dict[str, list[tuple[float, float]]]) -> list[dict[str, Any]]:
-        """With no model: the operations with the least confirmed time, each at a new place."""
+        """Suggest, without a model, a new stretch in each of the operations with the least confirmed time."""
         found = []
         names = sorted(self.archive.names, key=lambda name: (sum(b - a for a, b in done.get(name, [])), digest(name)))
         for number, name in enumerate(names[:_SUGGESTED], start=1):

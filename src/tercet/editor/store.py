@@ -22,16 +22,16 @@ class Ledger(Record):
     version: int = 1
     parts: tuple[str, ...]
     classes: list[tuple[str, ...]] = []
-    """The models', which stay in the vocabulary whether or not they are used."""
+    """The models' classes, which stay in the vocabulary whether or not they are used."""
     written: dict[str, list[str]] = {}
-    """Hashes of what each table may hold, if nobody else has changed it."""
+    """The hashes that each table may have if nobody else has changed it."""
 
 
 class Store:
-    """The drafts are the record. The tables are written from them after each edit, and again after a kill."""
+    """A review's folder. The drafts are the record: the tables are written from them on each edit and on opening."""
 
     def __init__(self, folder: Path, parts: tuple[str, ...] | None, default: tuple[str, ...]) -> None:
-        """`parts` are those of the model's classes, if there is a model."""
+        """Open or start a review's folder. `parts` are those of the model's classes, if there is a model."""
         self.folder = folder
         if (folder / LEDGER).exists():
             self.ledger = read_record(folder / LEDGER, Ledger)
@@ -62,7 +62,7 @@ class Store:
         return ((name, piece) for name in sorted(self._labels) for piece in self._labels[name])
 
     def _current(self) -> dict[str, str]:
-        """A hash of each table that there is. Refuses to write over one that someone else has changed."""
+        """Return a hash of each existing table. Raise an error if someone else has changed one."""
         found = {name: digest(path.read_bytes()) for name in _TABLES if (path := self.folder / name).exists()}
         if changed := [name for name, own in found.items() if own not in self.ledger.written.get(name, [])]:
             raise TercetError(

@@ -6,7 +6,7 @@ import numpy as np
 def most_useful(
     scores: np.ndarray, places: np.ndarray, done: np.ndarray, examples: np.ndarray, count: int
 ) -> list[int]:
-    """Rows that the model is unsure of, above all in rare classes, and that are unlike each other and those `done`.
+    """Pick rows that the model is unsure of, above all in rare classes, and that differ from each other and `done`.
 
     `scores` is [rows, classes], `places` [rows, any] says what is alike, and `examples` counts each class's labels.
     Each pick has the greatest doubt × squared distance to the nearest row that is done or picked.
@@ -28,7 +28,10 @@ def most_useful(
 
 
 def places_of(scores: np.ndarray, features: np.ndarray | None) -> np.ndarray:
-    """The directions of the features, or else the scores, which their root spreads more evenly."""
+    """Return the vectors by which to compare rows: the centred features, scaled to unit length.
+
+    Without features, return the scores' square roots, which are spread more evenly than the scores.
+    """
     if features is None:
         return np.sqrt(scores.clip(0.001, 0.999))
     centred = features - features.mean(axis=0)

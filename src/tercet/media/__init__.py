@@ -1,1 +1,1 @@
-"""Video files, streams and frame folders as timed frames."""
+"""Reading video files, streams and frame folders as timed frames, and writing video."""

@@ -10,21 +10,21 @@ from PIL import Image, ImageDraw, ImageFont
 
 _WHITE, _BLACK, _CYAN = 1, 2, 3
 _YUV = np.array([[0, 0, 0], [235, 128, 128], [16, 128, 128], [191, 151, 67]], np.uint8)
-"""BT.709, in the limited range."""
+"""The YUV value of each ink colour, in limited-range BT.709."""
 _MOST_LINES = 6
 
 
 @dataclass(eq=False)
 class Caption:
     actions: Mapping[str, float]
-    """Those going on, the likeliest first, with their probabilities."""
+    """The actions in progress, the likeliest first, with their probabilities."""
     outputs: Mapping[str, Any]
-    """As in a live result."""
+    """The further outputs by name, such as the phase and the boxes, in the form that a live result has."""
     _pixels: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=list)
-    """Each plane's rows, columns and values."""
+    """The rows, columns and values of the caption's pixels in each colour plane."""
 
     def stamp(self, frame: av.VideoFrame) -> None:
-        """Draw on a yuv420p frame, which must be of the same size each time."""
+        """Draw the caption on a yuv420p frame, which must be of the same size each time."""
         if not self._pixels:
             inks = np.asarray(self._drawn(frame.width, frame.height))
             for plane, grid in enumerate((inks, inks[::2, ::2], inks[::2, ::2])):

@@ -16,19 +16,19 @@ from av.video.stream import VideoStream
 from tercet.errors import TercetError
 
 _NOT_RECORDINGS = ("tty", "image2", "concat", "hls", "dash", "gif", "apng", "bin", "xbin", "adf", "idf")
-"""FFmpeg also makes video of text, of single pictures, and of lists of other files."""
+"""Formats to refuse: FFmpeg also makes video of text, of single pictures, and of lists of other files."""
 _PRIMING_S = 0.1
-"""Sound that starts up to this much earlier is only its encoder's run-in."""
+"""Sound that starts up to this many seconds before the video is only its encoder's priming."""
 _RESTART_S = 10.0
-"""A clock that leaps by more has started again, as FFmpeg and the players built on it also take it."""
+"""A clock that leaps by more seconds than this has restarted, as FFmpeg and the players built on it also assume."""
 _BACKWARDS_S = 1.0
 _FRAMING_BYTES = {"mpegts": 7 * 188, "matroska": 64, "flv": 64, "avi": 1024, "asf": 512}
-"""What a container itself may put between two frames. More than this is data that could not be read."""
+"""The bytes that each container may itself put between two frames. Any more is data that could not be read."""
 _OTHER_FRAMING_BYTES, _BYTES_PER_PACKET, _FRAMING_SHARE = 8192, 16, 0.03
 _ASF_FRAMES = 32
 _AVI_CHUNK_HEADER = 8
 _AVI_SEGMENT_BYTES = 2**30 - 2**26
-"""From here on, a long AVI file has indexes of its own between its frames."""
+"""Beyond this byte offset, a long AVI file has indexes of its own between its frames."""
 _UNFINISHED_AVI_FRAMES = 2**30
 
 
@@ -49,7 +49,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
 
 
 def kind_of(file: InputContainer) -> str:
-    """Such as mov (which is also MP4), matroska, mpegts or avi."""
+    """Return the container format's name, such as mov (which is also MP4), matroska, mpegts or avi."""
     return file.format.name.split(",")[0]
 
 
@@ -58,12 +58,12 @@ def period(stream: VideoStream) -> float:
 
 
 def only_counts(file: InputContainer) -> bool:
-    """Whether it stores frames in the order of decoding, and no time at which each is shown."""
+    """Return whether the container only stores frames in decoding order, with no presentation times."""
     return kind_of(file) == "avi" or Flags.no_timestamps in Flags(file.format.flags)
 
 
 def origin(file: InputContainer, stream: VideoStream) -> float:
-    """A player's clock starts with the first of a file's streams, which may be its sound."""
+    """Return the seconds at which a player's clock starts: with the file's first stream, which may be its sound."""
     if only_counts(file) or file.start_time is None:
         return 0.0
     first, own = file.start_time / av.time_base, (stream.start_time or 0) * float(stream.time_base or 0)
@@ -73,27 +73,27 @@ def origin(file: InputContainer, stream: VideoStream) -> float:
 class Timed(NamedTuple):
     packet: av.Packet
     time: float | None
-    """When it is shown or, where the container `only_counts`, its turn. None if the container leaves that out."""
+    """The packet's presentation time or, where the container `only_counts`, its `turn`. None if it has no such time."""
     turn: float
-    """When it is decoded."""
+    """The packet's decoding time, in seconds."""
     follows_loss: bool
 
 
 @dataclass
 class Clock:
-    """One pass through a file's packets, and what it shows of the file."""
+    """One pass through a file's packets, which gives each its time and records what it finds out about the file."""
 
     path: Path
     file: InputContainer
     stream: VideoStream
     end: float = 0.0
-    """Of the video so far."""
+    """The end of the video read so far, in seconds."""
     end_of_all: float = 0.0
-    """The same with the sound."""
+    """The end of all the streams read so far, sound included, in seconds."""
     first_turn: float = 0.0
     restarts: list[float] = field(default_factory=list)
     miscounted: bool = False
-    """Whether frames may have been lost where nothing but their count gives the time."""
+    """Whether frames may have been lost from a file whose times come only from counting its frames."""
 
     def __post_init__(self) -> None:
         self._kind, self._period, self._shift = kind_of(self.file), period(self.stream), -origin(self.file, self.stream)
@@ -107,7 +107,7 @@ class Clock:
         self._has_index = len(self._turns) > self.stream.frames / 2 > 0
 
     def declared_end(self) -> float | None:
-        """Where the header says that the file ends, in those containers whose header is to be believed.
+        """Return the end time that the header states, or None if this container's header cannot be trusted.
 
         Unless it is an MP4 or AVI file, ask once its packets have been read.
         """
@@ -124,7 +124,7 @@ class Clock:
         return None
 
     def _demuxed(self) -> Iterator[tuple[av.Packet, float]]:
-        """Each packet of the video, and how many bytes before it could not be read."""
+        """Yield each packet of the video, with the number of bytes before it that could not be read."""
         # An MP4 file has every packet's place and time in its header, so it loses none.
         packets = self.file.demux(self.stream) if self._kind == "mov" else self.file.demux()
         # ASF gives the place of the block that a frame begins in, so there the bytes add up only over several frames.
@@ -172,12 +172,15 @@ class Clock:
             last, read, flagged = turn, read + packet.size, packet.is_corrupt
 
     def _has_restarted(self, gap: float, unread: float, bytes_per_s: float) -> bool:
-        """As where recordings were joined. A leap over as much unreadable data as it would take is damage instead."""
+        """Return whether a gap in the timestamps is a restart of the clock, as where recordings were joined.
+
+        A leap over about as much unreadable data as that time would take is damage instead.
+        """
         may_leap = Flags.ts_discont in Flags(self.file.format.flags)
         return may_leap and (gap < -_BACKWARDS_S or (gap > _RESTART_S and unread < 0.2 * gap * bytes_per_s))
 
     def is_cut_off(self) -> bool:
-        """Whether an MP4 file's header lists packets past the end of the file."""
+        """Return whether an MP4 file's header lists packets past the end of the file."""
         entries = self.stream.index_entries
         return not len(entries) or entries[-1].pos + entries[-1].size > self.path.stat().st_size
 

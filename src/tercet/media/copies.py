@@ -27,7 +27,10 @@ def write_playable(source: Source, folder: Path, fps: float, end: float, hidden:
 
 
 def _shows_all_by(path: Path, end: float) -> bool:
-    """A file that was trimmed without re-encoding still holds pictures that no player shows, and nobody looked at."""
+    """Return whether a player shows every one of a file's frames before `end` seconds.
+
+    A file that was trimmed without re-encoding still holds pictures that no player shows, and nobody looked at.
+    """
     with open_video(path) as (file, stream):
         packets = (packet for packet in file.demux(stream) if packet.size)
         return all(not p.is_discard and p.pts is not None and 0 <= p.pts * p.time_base < end for p in packets)

@@ -15,20 +15,20 @@ from tercet.media.times import sample_count
 REORDERING = 16
 """The most packets, either way, within which a frame's neighbour in display order is looked for."""
 _H26X = "h264", "hevc"
-"""These can skip frames cheaply, and their groups of pictures are nearly always closed."""
+"""The codecs that can skip frames cheaply, and whose groups of pictures are nearly always closed."""
 _FORGOTTEN_AFTER = 256
-"""A packet that has given no frame after so many more never will."""
+"""A packet that has given no frame after this many further packets never will."""
 
 
 class Decoded(NamedTuple):
     frame: av.VideoFrame
     time: float
     follows_damage: bool
-    """Whether frames may be missing just before it."""
+    """Whether frames may be missing just before this one."""
 
 
 def _from(packets: Iterator[Timed], start: float) -> Iterator[Timed]:
-    """Without those that no frame from `start` on needs. An open group of pictures needs two key frames."""
+    """Drop the packets that no frame from `start` on needs. An open group of pictures needs two key frames."""
     groups = deque[list[Timed]]([[]], maxlen=2)
     for each in packets if start > 0 else ():
         if each.packet.is_keyframe and each.turn < start:
@@ -40,7 +40,7 @@ def _from(packets: Iterator[Timed], start: float) -> Iterator[Timed]:
 
 
 def _with_use(clock: Clock, fps: float | None, start: float) -> Iterator[tuple[Timed, bool]]:
-    """Each packet, and whether its frame could be on screen at the time of a sample."""
+    """Yield each packet, and whether its frame could be on screen at the time of a sample."""
     packets, upcoming = itertools.tee(_from(clock.packets(), start))
     nearby = deque(itertools.islice(upcoming, REORDERING if fps else 0), maxlen=2 * REORDERING)
     for each in packets:
@@ -54,7 +54,7 @@ def _with_use(clock: Clock, fps: float | None, start: float) -> Iterator[tuple[T
 
 
 def decoded(clock: Clock, fps: float | None, *, strict: bool, start: float = 0.0) -> Iterator[Decoded | None]:
-    """Frames in display order, and at the end None if the last ones are missing.
+    """Yield the frames in display order, and then None if the last ones are missing.
 
     With `fps`, the decoder skips each frame that no other refers to and that is gone by the next sample's time.
     `strict` has it report a damaged frame, which it would otherwise patch up from the one before. It may pass over

@@ -21,7 +21,7 @@ Picture = Image.Image | av.VideoFrame
 _TICKS_PER_S = 90_000
 _BT709, _LIMITED_RANGE = 1, 1
 _PICTURE_UNITS = "filter_units=pass_types=1-5|7-8"
-"""H.264's slices and parameter sets. Its other units can hold captions and a recorder's notes."""
+"""A bitstream filter that keeps only H.264's slices and parameter sets. Other units can hold captions or notes."""
 
 
 def black_like(picture: Picture) -> Image.Image:

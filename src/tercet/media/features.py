@@ -36,7 +36,7 @@ class FeatureFile:
         return self.path
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """Its rising frame ids, and their features."""
+        """Return the file's rising frame ids, and their features."""
         try:
             content = np.load(self.path, mmap_mode="r", allow_pickle=False)
             values = content if isinstance(content, np.ndarray) else content["features"]

@@ -31,7 +31,10 @@ def opens(path: Path) -> bool:
 
 
 def resize(image: Image.Image, size: int, antialias: bool = True) -> np.ndarray:
-    """The whole frame as a [size, size, 3] uint8 square. Without `antialias`, a pixel blends its 4 nearest alone."""
+    """Resize the whole frame to a [size, size, 3] uint8 square.
+
+    Without `antialias`, each pixel blends only the 4 source pixels nearest to it.
+    """
     if antialias:
         return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
     pixels = np.asarray(image)

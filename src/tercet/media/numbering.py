@@ -3,12 +3,12 @@
 import numpy as np
 
 _USUAL_RATES = 24, 25, 30, 50, 60
-"""Of recorders, as multiples of the one frame a second that labels usually have."""
+"""Recorders' usual frame rates, as multiples of the one frame a second that labels usually have."""
 _ENOUGH_FRAMES = 3
 
 
 def other_scale(ids: np.ndarray, labelled: np.ndarray) -> int | None:
-    """The factor by which rising `ids` seem to be finer than the `labelled` ones, if they end that much later.
+    """Return the factor by which rising `ids` seem to count faster than `labelled`, if they end that much later.
 
     Ids that run on past labels for some other length are those of a video whose end nobody labelled.
     """

@@ -13,13 +13,13 @@ from tercet.media.filters import black_top_hat, detail, sobel, spread
 from tercet.media.times import merged
 
 SecondLook = Callable[[np.ndarray], float]
-"""From a thumbnail to further points."""
+"""A function that takes a thumbnail and returns points to add to its total."""
 MARGIN_S = 2.0
-"""Hidden before the first picture that is taken for outside, and after the last."""
+"""The seconds that are hidden before the first picture that is judged to be outside, and after the last."""
 SURE = 0.5
 """A picture with more points than this is outside."""
 DOUBTFUL = -1.5
-"""One with more than this is outside if it runs on from one that is."""
+"""A picture with more points than this is outside if it is in an unbroken run with one that surely is."""
 _POINTS = {
     "pink": -4.0,
     "blood red": -2.5,
@@ -39,15 +39,15 @@ _OFFSET = 15.5
 _SECOND_LOOK = -4.0, 3.0
 """The fewest and the most points that a second look adds."""
 _FROM_CENTRE = np.add.outer(1j * (np.arange(96) - 47.5) / 96, (np.arange(128) - 63.5) / 72)
-"""Each pixel's place, in heights of a 16:9 picture."""
+"""Each pixel's offset from the centre, as a complex number, in heights of a 16:9 picture."""
 _MIDDLE = np.abs(_FROM_CENTRE) < 0.35
 _OUTWARD = np.exp(1j * np.angle(_FROM_CENTRE.real / 72 + 1j * _FROM_CENTRE.imag / 96)).astype(np.complex64)
 _BLANK = 4
-"""A picture shows nobody if next to none of its neighbouring pixels differ by more than this, of 255."""
+"""A picture is blank, and shows nobody, if next to no pixel differs from its neighbours by more than this, of 255."""
 
 
 def cues(thumbnail: np.ndarray) -> dict[str, float] | None:
-    """Measure a [96, 128, 3] uint8 picture, within the endoscope's circle. None for a blank one.
+    """Measure the cues of a [96, 128, 3] uint8 picture, within the endoscope's circle. Return None for a blank one.
 
     Levels are logarithms after one exposure for all pictures, so a dark view measures as a bright one does.
     """
@@ -68,7 +68,7 @@ def cues(thumbnail: np.ndarray) -> dict[str, float] | None:
     bright_specks, dark_specks = (np.square(black_top_hat(sign * levels, 1)[inner]).mean() + 1e-4 for sign in (-1, 1))
 
     def reddish(over_yellow: float, least: float = 0.04) -> np.ndarray:
-        """Blood absorbs green nearly as it does blue. Skin and wood are yellower."""
+        """Mark the pixels as red as blood, which absorbs green nearly as it does blue. Skin and wood are yellower."""
         return (redness > least) & (redness > over_yellow * yellowness) & (red > blue)
 
     def share(mask: np.ndarray, floor: float) -> float:
@@ -93,7 +93,7 @@ def cues(thumbnail: np.ndarray) -> dict[str, float] | None:
 
 
 def points(thumbnail: np.ndarray, second_look: SecondLook | None = None) -> float:
-    """The more, the more a picture looks like a room. A blank one has 0, and so goes with its neighbours."""
+    """Score how much a picture looks like a room. A blank one scores 0, and so is judged as its neighbours are."""
     if (measured := cues(thumbnail)) is None:
         return 0.0
     total = _OFFSET + sum(_POINTS[name] * value for name, value in measured.items())
@@ -104,7 +104,7 @@ def points(thumbnail: np.ndarray, second_look: SecondLook | None = None) -> floa
 
 
 class Watch:
-    """Turns the `points` of pictures, in order of time, into the spans to hide. `period` is the usual step."""
+    """Turns the `points` of pictures, in time order, into spans to hide. `period` is the usual seconds between two."""
 
     def __init__(self, period: float) -> None:
         self.period = period

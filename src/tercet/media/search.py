@@ -26,7 +26,10 @@ class Found:
 
 
 def search(folder: Path) -> Found:
-    """Look at any depth. The folder itself is a source if it holds frames. Arrays count if nothing else does."""
+    """Find the sources at any depth of a folder, which is itself a source if it holds frames.
+
+    Feature files count as sources only if there are no others.
+    """
     found = _search(folder, Found(), frozenset())
     if not found.sources:
         found.sources = [FeatureFile(path) for path in found.others if path.suffix.lower() in FEATURE_SUFFIXES]

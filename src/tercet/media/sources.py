@@ -36,7 +36,7 @@ class Recording:
 
     path: Path
     has_clock: ClassVar[bool] = True
-    """Whether it can be read at any rate. A folder has only its frames, and is told their rate."""
+    """Whether the source can be read at any rate. A frame folder has only its frames, and is told their rate."""
 
     @property
     def name(self) -> str:
@@ -48,11 +48,11 @@ class Recording:
 
     @property
     def location(self) -> Path:
-        """Where to find it again, as outputs may say."""
+        """The path at which to find the recording again, which is safe to write in outputs."""
         return self.path
 
     def _timed_parts(self) -> Iterator[tuple[Path, float, video.Facts]]:
-        """Each with the time at which it begins."""
+        """Yield each file, the time at which it begins, and its facts."""
         offset = 0.0
         for part in self.parts:
             yield part, offset, (known := video.facts(part))
@@ -66,11 +66,11 @@ class Recording:
 
     @property
     def extents(self) -> Spans:
-        """When each of its files begins and ends."""
+        """The times at which each of the recording's files begins and ends."""
         return [(offset, offset + known.end) for _, offset, known in self._timed_parts()]
 
     def pictured(self, fps: float) -> Spans:
-        """The time that it has pictures for, but for any damage that only decoding finds."""
+        """Return the spans that the recording has pictures for, ignoring any damage that only decoding finds."""
         return merged((offset + known.start, offset + known.end) for _, offset, known in self._timed_parts()) or [
             (0, 0)
         ]
@@ -97,11 +97,11 @@ class Recording:
 
     @property
     def plays_in_browsers(self) -> bool:
-        """Whether its `path` does, as it is."""
+        """Whether browsers can play the file at `path` as it is."""
         return self.parts == (self.path,) and video.browsers_play(self.path)
 
     def faults(self, frames: np.ndarray, fps: float) -> list[str]:
-        """Why these labelled frames cannot all be read."""
+        """Return the reasons, if any, why these labelled frames cannot all be read."""
         try:
             length = self.duration
         except TercetError as error:
@@ -110,7 +110,7 @@ class Recording:
         return [message] if frames[-1] / fps >= length else []
 
     def notes(self, frames: np.ndarray | None = None) -> list[str]:
-        """What a user may not expect of it. `frames` are those that are labelled."""
+        """Return notes on what a user may not expect of this source. `frames` are the labelled frame ids."""
         restarts = [clock(offset + time) for _, offset, known in self._timed_parts() for time in known.restarts]
         blank = without([(0, self.duration)], self.pictured(1))
         return [f"{self.name}: its own clock starts again at {listing(restarts)}. Times run on."] * bool(restarts) + [
@@ -118,7 +118,7 @@ class Recording:
         ] * bool(blank)
 
     def decode(self, start: float = 0.0, fps: float | None = None) -> Iterator[video.Shown]:
-        """As `video.decode` does for one file."""
+        """Decode each file in turn as `video.decode` does, with times on the whole recording's clock."""
         for part, offset, known in self._timed_parts():
             if start < offset + known.end:
                 # A later part's frames are skipped only if the samples fall on its own clock's too.
@@ -127,7 +127,7 @@ class Recording:
                     yield video.Shown(offset + each.start, offset + each.end, each.frame)
 
     def shown(self, fps: float, start: float, end: float) -> Iterator[tuple[float, float, Picture]]:
-        """Every picture between two times, with the times at which it comes and goes."""
+        """Yield every picture between two times, with the times at which it appears and disappears."""
         for each in self.decode(start - TIME_SLACK_S, None):
             if each.start >= end:
                 return
@@ -136,12 +136,12 @@ class Recording:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Recognises the content under any name."""
+        """A hash of the content, which identifies the source under any name."""
         prints = [file_print(part) for part in self.parts]
         return "content:" + (prints[0] if len(prints) == 1 else digest(prints))
 
     def stamp(self) -> str:
-        """Changes whenever a file does."""
+        """Return a hash that changes whenever one of the files does."""
         return digest(*map(file_stamp, self.parts))
 
     def read(
@@ -168,7 +168,10 @@ class VideoFile(Recording):
 
 @dataclass(frozen=True)
 class ListedRecording(Recording):
-    """An operation of `operations.csv`, which is its `path`. Its files' names may be a patient's, and stay private."""
+    """An operation listed in `operations.csv`, which is its `path`.
+
+    Its files' names may be a patient's, and stay private.
+    """
 
     path: Path
     operation: str
@@ -192,7 +195,7 @@ class FrameFolder:
     files: dict[int, str] = field(repr=False, hash=False)
     strays: tuple[str, ...] = ()
     listed_in: Path | None = None
-    """The `operations.csv` that gave it its name."""
+    """The `operations.csv` that gave the folder its name, if any."""
     extents: ClassVar[Spans] = ()
     pixel_aspect: ClassVar[float] = 1.0
     has_clock: ClassVar[bool] = False
@@ -264,13 +267,13 @@ class FrameFolder:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Recognises the content under any name."""
+        """A hash of the content, which identifies the source under any name."""
         names = [self.files[number] for number in sorted(self.files)]
         chosen = np.unique(np.linspace(0, len(names) - 1, min(len(names), _FINGERPRINT_SAMPLES), dtype=int))
         return "content:" + digest(*((self.path / names[index]).read_bytes() for index in chosen))
 
     def stamp(self) -> str:
-        """Changes whenever an image does."""
+        """Return a hash that changes whenever one of the images does."""
         return digest([file_stamp(self.path / name) for name in self.files.values()])
 
     def read(

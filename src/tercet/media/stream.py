@@ -22,7 +22,7 @@ _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "tcp", "udp", "http", "http
 
 
 def printable(address: str) -> str:
-    """Only the scheme and host: a password can be in the user part, the path or the query."""
+    """Return only an address's scheme, host and port: a password can be in the user part, the path or the query."""
     match = re.fullmatch(r"(\w+://)(.*@)?([\w.\-]+|\[[\da-fA-F:]+\])?(:\d+(?=/|$))?.*", address, re.DOTALL)
     if match and match[2] and "/" in match[2]:  # That @ could be in a password or in the path: show neither side.
         return f"{match[1]}..."
@@ -35,11 +35,11 @@ class Captured:
     time: float
     """Seconds since the stream's first frame."""
     arrived: float
-    """By `time.monotonic`."""
+    """When the frame arrived, by `time.monotonic`."""
     connection: int
-    """Goes up with each reconnection."""
+    """The connection's number, which goes up with each reconnection."""
     number: int = 0
-    """How many frames came before it."""
+    """How many frames came before this one."""
 
 
 def is_file(source: str) -> bool:
@@ -47,10 +47,10 @@ def is_file(source: str) -> bool:
 
 
 class Stream:
-    """Reads on its own thread, so that a slow reader finds the newest frame and never a queue."""
+    """A live source that is read on its own thread, so that a slow reader finds the newest frame and never a queue."""
 
     def __init__(self, given: str | Recording, *, every_frame: bool = False) -> None:
-        """With `every_frame`, a recording waits for its reader. A camera cannot."""
+        """Start reading. With `every_frame`, a recording waits for its reader to take each frame. A camera cannot."""
         source = given if isinstance(given, str) else str(given.path)
         self.source, self.name = source, printable(source)
         self.is_file = is_file(source)
@@ -151,7 +151,7 @@ class Stream:
 
 
 def _packets(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
-    """A macOS camera does not wait for its next picture: it says to try again."""
+    """Yield a stream's packets, with retries: a macOS camera says to try again until it has its next picture."""
     last = time.monotonic()
     while True:
         try:

@@ -20,7 +20,7 @@ SURVEYS = "surveys"
 _VERSION = 2
 _PROBE_FPS = 6
 _SMALLEST_JUDGED = 64
-"""Pixels along the longer side. A smaller picture has none of the detail that the cues measure."""
+"""The fewest pixels on the longer side of a picture that is judged. A smaller one lacks the detail for the cues."""
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
@@ -28,7 +28,7 @@ def thumbnail(image: Image.Image) -> np.ndarray:
 
 
 class Glance(NamedTuple):
-    """All that is kept of one picture."""
+    """What is kept of one picture: its hash, and its points for being outside the body."""
 
     hash: bytes | None
     outside: float
@@ -41,7 +41,7 @@ def glance(image: Image.Image, second_look: outside.SecondLook | None = None) ->
 
 
 def _seconds(source: Source, fps: float) -> tuple[float, np.ndarray, np.ndarray]:
-    """The rate to read a source at, the whole seconds that it has a picture for, and the frame of each."""
+    """Return the rate to read a source at, the whole seconds that it has a picture for, and the frame id of each."""
     if source.has_clock:
         return 1, source.frame_ids(1), source.frame_ids(1)
     frames = source.frame_ids(fps)
@@ -50,7 +50,7 @@ def _seconds(source: Source, fps: float) -> tuple[float, np.ndarray, np.ndarray]
 
 
 def identity_at(source: Source, fps: float, wanted: np.ndarray, seen: Mapping[int, Glance] | None = None) -> Identity:
-    """The hashes of those of the `wanted` seconds that a source has."""
+    """Return the identity made by hashing a source at those of the `wanted` seconds that it has."""
     rate, seconds, frames = _seconds(source, fps)
     chosen = np.isin(seconds, wanted)
     second_of = dict(zip(frames[chosen].tolist(), seconds[chosen].tolist(), strict=True))
@@ -62,7 +62,7 @@ def identity_at(source: Source, fps: float, wanted: np.ndarray, seen: Mapping[in
 
 
 def identify(source: Source, fps: float, seen: Mapping[int, Glance] | None = None) -> Identity:
-    """A source's identity. `fps` is a frame folder's rate. Frames `seen` at that rate are not read again."""
+    """Return a source's identity. `fps` is a frame folder's rate. Frames `seen` at that rate are not read again."""
 
     def read() -> str:
         _, seconds, _ = _seconds(source, fps)
@@ -78,7 +78,7 @@ def identify(source: Source, fps: float, seen: Mapping[int, Glance] | None = Non
 
 
 def outside_spans(glances: Iterable[tuple[int, Glance]], fps: float) -> Spans:
-    """When a source is outside the body, margins included, from a glance at each of its frames in turn."""
+    """Return the spans that are outside the body, margins included, from a glance at each frame in turn."""
     watch = outside.Watch(1 / fps)
     for frame, each in glances:
         watch.see(frame / fps, each.outside)
@@ -86,7 +86,7 @@ def outside_spans(glances: Iterable[tuple[int, Glance]], fps: float) -> Spans:
 
 
 def find_outside(source: Source, fps: float, second_look: outside.SecondLook | None = None) -> Spans:
-    """Read a source for `outside_spans`: a video once a second, or all of a frame folder, whose rate is `fps`."""
+    """Find the spans outside the body. A video is read once a second, and a frame folder, of rate `fps`, in full."""
     rate = 1.0 if source.has_clock else fps
 
     def glances() -> Iterator[tuple[int, Glance]]:
@@ -101,7 +101,7 @@ def find_outside(source: Source, fps: float, second_look: outside.SecondLook | N
 
 
 def outside_among(source: Source, fps: float, frames: np.ndarray, second_look: outside.SecondLook | None) -> np.ndarray:
-    """Whether each of these frames, judged alone, is from outside the body."""
+    """Return whether each of these frames, judged alone, is from outside the body."""
 
     def judged() -> list[bool]:
         looks = dict(source.read(fps, partial(glance, second_look=second_look), frames.tolist()))
@@ -111,7 +111,7 @@ def outside_among(source: Source, fps: float, frames: np.ndarray, second_look: o
 
 
 def probe(source: Source, fps: float, every: int) -> Identity:
-    """Hashes of one second in `every`, to look for another video's pictures among. `fps` is a frame folder's rate.
+    """Hash one second in `every`, to search for another video's pictures among. `fps` is a frame folder's rate.
 
     A video's second is hashed many times over, so that one hash is in step with a copy that was cut at any moment.
     """
@@ -127,7 +127,7 @@ def probe(source: Source, fps: float, every: int) -> Identity:
 
 
 def _remembered(kind: str, source: Source, fps: float, find: Callable[[], Any]) -> Any:
-    """Keep an answer in the cache until the source changes. Without a cache that can be written, it is found anew."""
+    """Return what `find` gives, cached until the source changes. Without a writable cache, it is found each time."""
     name, found = f"{digest(_VERSION, kind, source.stamp(), float(fps))}.json", None
     with suppress(OSError):
         if (path := private_folder(SURVEYS) / name).exists():

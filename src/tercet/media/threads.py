@@ -11,7 +11,7 @@ B = TypeVar("B")
 
 
 def in_order(function: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
-    """`map` on several threads, never more than two items a thread ahead of the reader."""
+    """Map a function over items on several threads, in order, at most two items per thread ahead of the reader."""
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[B]] = deque()
         for item in items:
@@ -33,7 +33,7 @@ def ahead(items: Iterable[A]) -> Iterator[A]:
 
 
 def side_by_side(function: Callable[[A], None], items: Iterable[A], workers: int, stop: threading.Event) -> None:
-    """Call a function on several threads. If this one is interrupted or one fails, `stop` tells the others to end."""
+    """Call a function on each item, on several threads. After an interrupt or a failure, `stop` tells them to end."""
     if workers == 1:
         for item in items:
             function(item)

@@ -19,7 +19,7 @@ def overlaps(start: float, end: float, spans: Spans) -> bool:
 
 
 def merged(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The same time as spans that are apart and in order."""
+    """Return the spans in order, with those that touch or overlap joined."""
     result: list[tuple[float, float]] = []
     for start, end in sorted(spans):
         if result and start <= result[-1][1]:
@@ -30,12 +30,12 @@ def merged(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
 
 
 def spans_of(frames: np.ndarray, fps: float) -> list[tuple[float, float]]:
-    """The time that these frames are shown for."""
+    """Return the spans during which these frames are shown."""
     return merged((frame / fps, (frame + 1) / fps) for frame in frames.tolist())
 
 
 def without(spans: Spans, removed: Spans) -> list[tuple[float, float]]:
-    """The time that is in `spans` and not in `removed`."""
+    """Return the time that is in `spans` and not in `removed`."""
     edges = [-math.inf, *(edge for span in merged(removed) for edge in span), math.inf]
     firsts, afters = edges[::2], edges[1::2]  # Of the time between the removed spans.
     return merged(
@@ -46,13 +46,13 @@ def without(spans: Spans, removed: Spans) -> list[tuple[float, float]]:
 
 
 def touched(starts: np.ndarray, ends: np.ndarray, spans: Spans) -> np.ndarray:
-    """`overlaps` for many stretches at once."""
+    """Return whether each stretch from `starts` to `ends` overlaps any of the spans."""
     firsts, afters = np.array(merged(spans), float).reshape(-1, 2).T
     return np.searchsorted(firsts, ends, "left") > np.searchsorted(afters, starts, "right")
 
 
 def sample_count(seconds: float, fps: float) -> int:
-    """How many of the times 0, 1/fps, 2/fps... come before `seconds`."""
+    """Count the sample times 0, 1/fps, 2/fps... that come before `seconds`."""
     return max(math.ceil((seconds - TIME_SLACK_S) * fps), 0)
 
 

@@ -22,14 +22,14 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf"}
     | {".asf", ".vob", ".h264", ".264", ".hevc", ".h265", ".dv", ".3gp", ".ogv"}
 )
-"""A file with another suffix is video too, if it opens as that."""
+"""The usual suffixes of video files. A file with another suffix counts too, if it opens as video."""
 MAX_HOURS = 48
 MAX_FPS = 240
 _TRUNCATED_S = 2.0
 _LATE_START_S = 0.5
-"""A first frame that comes sooner than this is on screen from the start."""
+"""A first frame that comes within this many seconds is on screen from the start."""
 _SEEK_AFTER_S = 1.0, 20.0
-"""Seeking beats decoding across a gap longer than that between key frames, taken to be within these bounds."""
+"""The bounds on the estimated key frame interval, in seconds. Across a longer gap, seeking beats decoding."""
 _MATRICES = {
     1: Colorspace.ITU709,
     4: Colorspace.FCC,
@@ -37,7 +37,7 @@ _MATRICES = {
     6: Colorspace.ITU601,
     7: Colorspace.SMPTE240M,
 }
-"""By a frame's tag, which is a number from ITU-T H.273."""
+"""The colour matrix for each colour space tag of a frame, which is a number from ITU-T H.273."""
 _UNTAGGED = 2
 _BROWSER_CODECS = {".mp4": ("h264",), ".m4v": ("h264",), ".webm": ("vp8", "vp9")}
 
@@ -52,14 +52,14 @@ class Shown:
 
 
 def colour_matrix(frame: av.VideoFrame) -> Colorspace | None:
-    """The one that the frame is tagged with. Without a tag, players take HD to be BT.709 and anything less BT.601."""
+    """Return a frame's colour matrix. Without a tag, players take HD to be BT.709 and anything less BT.601."""
     if frame.colorspace == _UNTAGGED:
         return Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
     return _MATRICES.get(frame.colorspace)
 
 
 def to_image(frame: av.VideoFrame) -> Image.Image:
-    """A decoded frame as a player shows it: 8-bit RGB, deinterlaced and upright."""
+    """Convert a decoded frame to the image that a player shows: 8-bit RGB, deinterlaced and upright."""
     pixels: np.ndarray = frame.to_ndarray(format="rgb24", src_colorspace=colour_matrix(frame))
     if frame.interlaced_frame:
         # One field is one instant; half the lines are still more than a model looks at.
@@ -68,7 +68,7 @@ def to_image(frame: av.VideoFrame) -> Image.Image:
 
 
 def upright(frame: av.VideoFrame) -> av.VideoFrame | Image.Image:
-    """A frame to encode again: as it is if it can be, which spares two conversions."""
+    """Return a frame upright and deinterlaced, to encode again. One that already is so is spared two conversions."""
     return to_image(frame) if frame.rotation or frame.interlaced_frame else frame
 
 
@@ -81,16 +81,16 @@ class Facts(NamedTuple):
     """What is known of a file from its header or its packets, and from decoding its first frame."""
 
     start: float
-    """When its pictures begin."""
+    """The time at which the file's pictures begin, in seconds."""
     end: float
     length: float
-    """Its `end`, or what its header says if it stops a moment short of that."""
+    """The file's length: its `end`, or what its header states if the file stops a moment short of that."""
     restarts: tuple[float, ...]
-    """When its own clock starts again."""
+    """The times at which the file's own clock restarts."""
     seek_after: float
     """The shortest gap, in seconds, that is quicker to seek across than to decode. Infinite without an index."""
     strict: bool
-    """False for a recorder whose every frame has some harmless flaw."""
+    """Whether decoding rejects flawed frames. False for a recorder whose every frame has some harmless flaw."""
 
 
 def facts(path: Path) -> Facts:
@@ -139,7 +139,7 @@ def _worth_a_seek(path: Path) -> float:
 
 
 def decode(path: Path, start: float = 0.0, fps: float | None = None) -> Iterator[Shown]:
-    """Frames in display order, from no later than `start` seconds: all, or those that sampling at `fps` needs.
+    """Yield frames in display order, from no later than `start` seconds: all, or those that sampling at `fps` needs.
 
     One ends where the next starts, unless the frames between them are damaged.
     """
@@ -166,7 +166,7 @@ def decode(path: Path, start: float = 0.0, fps: float | None = None) -> Iterator
 
 
 def browsers_play(path: Path) -> bool:
-    """Whether common browsers play this file, and on the same clock as Tercet."""
+    """Return whether common browsers play this file, and on the same clock as Tercet."""
     first = next(decode(path), None)
     with open_video(path) as (file, stream):
         return (

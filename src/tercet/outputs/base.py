@@ -1,4 +1,4 @@
-"""What an output is. `Output` itself is a complete one for classes that can occur together, but for its labels.
+"""The base class of outputs. Given labels, `Output` itself is a complete output for classes that can occur together.
 
 `check` and `evaluate` use outputs and must not load PyTorch, so a method that needs more than tensors' own methods
 imports it itself.
@@ -28,7 +28,7 @@ Classes = tuple[str, ...]
 Encoded = dict[str, "Tensor"]
 """What a frame model gives for a batch, by name."""
 Loss = Callable[["Tensor", "Tensor"], "Tensor"]
-"""From [B, classes] logits and targets, of which unknown ones are NaN, to one number."""
+"""A function from [B, classes] logits and targets to one number. Unknown targets are NaN."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,75 +39,75 @@ class Values:
     rows: np.ndarray
 
     def only(self, shown: np.ndarray) -> Values:
-        """With zeros in every row that is not shown."""
+        """Return a copy with zeros in every row that is not shown."""
         return Values(self.classes, (shown * self.rows.T).T)
 
 
 @dataclass(frozen=True)
 class Context:
-    """What an output may use, beside the frame model's values, to give its own for T frames."""
+    """What an output may use, beside the frame model's values, to compute its predictions for T frames."""
 
     vocabulary: Vocabulary
     triplets: Tensor
-    """[T, triplets] the model's final probabilities."""
+    """The model's final probabilities, as [T, triplets]."""
     lit: Tensor
-    """[T] false for a black frame."""
+    """A [T] mask that is false for each black frame."""
 
 
 class Output:
     name: str
-    """In recipes, loss terms, a live result and an export."""
+    """The output's name in recipes, loss terms, live results and exports."""
     has_rows = True
-    """Whether the frame model's linear head has a row for each of its classes."""
+    """Whether the frame model's linear head has a row for each of this output's classes."""
 
     @property
     def folder(self) -> str:
-        """Within a predictions folder."""
+        """The name of this output's folder within a predictions folder."""
         return self.name
 
     @property
     def score_name(self) -> str:
-        """Its key in an evaluation."""
+        """This output's key in an evaluation."""
         return self.name
 
     # Labels and training.
 
     def classes(self, datasets: Sequence[Dataset]) -> Classes:
-        """What to learn from these datasets, of which the first gives the model's triplets. Empty if none labels it."""
+        """Return the classes to learn, or none if no dataset labels them. The first dataset gives the triplets."""
         raise NotImplementedError
 
     def targets(self, dataset: Dataset, video: Video, classes: Classes, vocabulary: Vocabulary) -> np.ndarray:
-        """[labelled frames, ...] from 0 to 1, and NaN where the dataset is silent. `vocabulary` is the model's."""
+        """Return [labelled frames, ...] targets from 0 to 1, with NaN where unknown. `vocabulary` is the model's."""
         raise NotImplementedError
 
     def augmented(self, targets: np.ndarray, views: Views) -> np.ndarray:
-        """A batch's targets, once its pictures have been moved."""
+        """Return a batch's targets, adjusted to how augmentation has moved its pictures."""
         return targets
 
     def loss(self, encoded: Encoded, targets: Tensor, classification: Loss) -> Tensor:
-        """`classification` is the recipe's loss."""
+        """Return this output's loss on a batch. `classification` is the recipe's loss function."""
         return classification(encoded[self.name], targets)
 
     # Prediction.
 
     def finish(self, members: Sequence[Tensor], context: Context) -> Tensor:
-        """Each member's values for T frames → the model's."""
+        """Combine the ensemble members' values for T frames into the model's predictions."""
         return sum(each.sigmoid() for each in members) / len(members) * context.lit[:, None]
 
     def now(self, values: Values) -> Any:
-        """The first row, as JSON for a live result."""
+        """Return the first row as JSON values, for a live result."""
         return {name: round(float(value), 4) for name, value in zip(values.classes, values.rows[0], strict=True)}
 
     def gap(self, row: np.ndarray, other: np.ndarray) -> float:
-        """How far apart two runtimes' values for a frame are."""
+        """Return how far apart two runtimes' values for a frame are."""
         return float(np.abs(row - other).max())
 
     def runs(self, values: Values) -> np.ndarray | None:
-        """[T, classes] whether each class is going on, if the output belongs on a timeline."""
+        """Return a [T, classes] mask of the classes in progress, or None if the output has no place on a timeline."""
         return values.rows >= 0.5
 
     def titles(self, classes: Classes) -> Classes:
-        """Its classes' names among actions, on a timeline and in a search."""
+        """Return the names that the classes go by among actions, on a timeline and in a search."""
         return tuple(f"{self.name}/{each}" for each in classes)
 
     # Files and scores.
@@ -116,7 +116,7 @@ class Output:
         write_numbers(path, frames, times, values.classes, values.rows)
 
     def read(self, path: Path, frames: np.ndarray) -> Values:
-        """The rows of these rising frame ids."""
+        """Read the rows of these rising frame ids from the output's file."""
         table = read_grid(path)
         header, grid = table.header, table.numbers()
         names = [class_key(name) for name in header or []]
@@ -131,7 +131,7 @@ class Output:
         return Values(tuple((header or [])[column] for column in columns), grid[rows][:, columns])
 
     def score(self, dataset: Dataset, predicted: Mapping[Video, Values]) -> dict[str, Any] | None:
-        """Figures by name, from a row for each labelled frame. None where the dataset does not label this output."""
+        """Return metrics by name, from a row for each labelled frame, or None if the dataset lacks these labels."""
         ap = partial_ap(
             (self.targets(dataset, video, values.classes, dataset.vocabulary), values.rows)
             for video, values in predicted.items()
@@ -139,5 +139,5 @@ class Output:
         return None if ap is None else {"ap": 100 * ap}
 
     def summary(self, figures: dict[str, Any]) -> str:
-        """What `score` gave, as a sentence."""
+        """Describe the metrics that `score` returned, in a sentence."""
         return f"{self.score_name.capitalize()}: AP {figures['ap']:.1f}%."

@@ -29,20 +29,20 @@ if TYPE_CHECKING:
     from tercet.training.augment import Views
 
 MOST_BOXES = 8
-"""In a frame."""
+"""The most boxes that a frame can have."""
 WRITTEN_FROM, SHOWN_FROM = 0.05, 0.45
 """The score that a box needs to be in a file, and to be drawn or in a live result."""
 _DOUBTFUL_FROM = 0.2
 _MOST_READ = 100
 _COLUMNS = ("frame", "time_s", "action", "score", "x", "y", "w", "h")
 _SPREAD = 0.2
-"""The deviation of the bell that a map should show, as a share of its box's side."""
+"""The standard deviation of the Gaussian that a heat map should show on a box, as a share of the box's side."""
 _OWN_SAY = 0.5
-"""How much a box's own verb and target count, beside the frame's triplets, in naming it."""
+"""The weight of a box's own verb and target, beside the frame's triplet scores, in choosing the box's triplet."""
 
 
 def _unpacked(targets: Any) -> tuple[Any, Any]:
-    """[B, instruments] whether all of each one's boxes are known, and [B, MOST_BOXES, 7].
+    """Split targets into a [B, instruments] mask of those whose boxes are all known, and [B, MOST_BOXES, 7] boxes.
 
     A box has its instrument (-1 for no box), its other two parts (-1 if unknown), and x, y, w and h.
     """
@@ -50,7 +50,7 @@ def _unpacked(targets: Any) -> tuple[Any, Any]:
 
 
 def taught_boxes(targets: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """Targets with a teacher's [frames, MOST_BOXES, 6] boxes, in each frame that has no box and an instrument unknown.
+    """Add a teacher's [frames, MOST_BOXES, 6] boxes to the targets of frames with no box and an unknown instrument.
 
     A box has its instrument, its score, x, y, w and h. An instrument with a doubtful box stays unknown.
     """
@@ -67,7 +67,10 @@ def taught_boxes(targets: np.ndarray, found: np.ndarray) -> np.ndarray:
 
 
 def _generalised_iou(one: Tensor, other: Tensor) -> Tensor:
-    """Of boxes given by their corners. torchvision's loss indexes by a mask, which would wait for a GPU."""
+    """Return the generalised IoU of boxes given by their corners.
+
+    torchvision's loss indexes by a mask, which would wait for a GPU.
+    """
 
     def area(first: Tensor, last: Tensor) -> Tensor:
         return (last - first)[..., 0].relu() * (last - first)[..., 1].relu()
@@ -79,7 +82,7 @@ def _generalised_iou(one: Tensor, other: Tensor) -> Tensor:
 
 
 class Boxes(Output):
-    """A row of its values is [boxes, 6]: each one's class, score, x, y, w and h."""
+    """The instrument boxes output. A row of its values is [boxes, 6]: each box's class, score, x, y, w and h."""
 
     name = "boxes"
     score_name = "detection"
@@ -106,7 +109,10 @@ class Boxes(Output):
         return np.hstack([known, boxes.reshape(len(known), -1)])
 
     def augmented(self, targets: np.ndarray, views: Views) -> np.ndarray:
-        """A box turns as the ellipse within it does. Where one is mostly out of view, its instrument is not taught."""
+        """Move the boxes with their pictures. A box rotates as the ellipse within it does.
+
+        Where a box ends up mostly out of view, its instrument becomes unknown in that frame, and is not trained on.
+        """
         known, boxes = _unpacked(targets.copy())
         inverse = np.linalg.inv(views.warp[:, :, :2])  # The warp leads from the new picture to the old.
         centres = (2 * boxes[..., 3:5] + boxes[..., 5:] - 1 - views.warp[:, None, :, 2]) @ inverse.mT / 2 + 0.5
@@ -118,7 +124,10 @@ class Boxes(Output):
         return np.hstack([known, boxes.reshape(len(known), -1)])
 
     def loss(self, encoded: Encoded, targets: Tensor, classification: Loss) -> Tensor:
-        """Each map should show a bell on each box, whose cells give the box's edges, its verb and its target."""
+        """Return the detection loss, which asks each instrument's heat map for a Gaussian on each of its boxes.
+
+        The cells under a Gaussian are trained to give the box's edges, its verb and its target.
+        """
         import torch
         from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
@@ -165,7 +174,7 @@ class Boxes(Output):
         ]
 
     def gap(self, row: np.ndarray, other: np.ndarray) -> float:
-        """The best box's score alone, since rounding may reorder or rename boxes that tie."""
+        """Compare only the best boxes' scores, since rounding may reorder or rename boxes that tie."""
         return abs(max(float(row[0, 1]), WRITTEN_FROM) - max(float(other[0, 1]), WRITTEN_FROM))
 
     def runs(self, values: Values) -> None:
@@ -197,7 +206,7 @@ class Boxes(Output):
         return Values(tuple(classes), rows)
 
     def score(self, dataset: Dataset, predicted: Mapping[Video, Values]) -> dict[str, Any] | None:
-        """AP at an IoU of 0.5, in percent: `i` with the right instrument, and `ivt` with the right triplet."""
+        """Return AP at an IoU of 0.5, in percent: `i` with the right instrument, and `ivt` with the right triplet."""
         boxed = {video: values for video, values in predicted.items() if video.boxes}
         scores = {key: self._ap(dataset, boxed, whole=key == "ivt") for key in ("i", "ivt")}
         return None if scores["i"] is None else scores
@@ -207,7 +216,7 @@ class Boxes(Output):
         return f"Boxes, at IoU 0.5: AP {figures['i']:.1f}% with the right instrument{triplets}."
 
     def _ap(self, dataset: Dataset, predicted: Mapping[Video, Values], *, whole: bool) -> float | None:
-        """For each class and video; the mean over the videos that have the class; the mean over classes."""
+        """Return AP in percent, found per class and video, averaged over each class's videos and then over classes."""
         vocabulary, aps = dataset.vocabulary, defaultdict(list)
         for video, values in predicted.items():
             assert video.boxes is not None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def phase_indices(dataset: Dataset, video: Video, classes: Classes) -> np.ndarray:
-    """Each labelled frame's phase among `classes`: NO_PHASE if it has none, and len(classes) if it is another."""
+    """Return each labelled frame's phase as an index in `classes`: NO_PHASE for none, and len(classes) for another."""
     if video.phases is None:
         return np.full(len(video.frames), NO_PHASE)
     known = {class_key(name): index for index, name in enumerate(classes)}
@@ -24,7 +24,7 @@ def phase_indices(dataset: Dataset, video: Video, classes: Classes) -> np.ndarra
 
 
 def labelled_phases(datasets: Sequence[Dataset], *, pictured: bool) -> Classes:
-    """Those of the first dataset that labels any, on videos with pictures or on any."""
+    """Return the phases of the first dataset that labels any. With `pictured`, only videos with pictures count."""
     videos = ((dataset, video) for dataset in datasets for video in dataset.videos if video.source or not pictured)
     return next(
         (dataset.phases for dataset, video in videos if video.phases is not None and video.phases.max() >= 0), ()
@@ -49,7 +49,7 @@ class Phase(Output):
         ]
 
     def finish(self, members: Sequence[Tensor], context: Context) -> Tensor:
-        """The members' values are probabilities, which each one's `Course` has decoded."""
+        """Average the members' values, which are probabilities that each member's `Course` has decoded."""
         return sum(members[1:], members[0]) / len(members)
 
     def now(self, values: Values) -> str | None:
@@ -59,7 +59,7 @@ class Phase(Output):
         return np.eye(len(values.classes), dtype=bool)[values.rows.argmax(axis=1)] & (values.rows > 0)
 
     def score(self, dataset: Dataset, predicted: Mapping[Video, Values]) -> dict[str, Any] | None:
-        """Accuracy and Jaccard index in percent, as means over videos, and the number of segments in all of them."""
+        """Return accuracy and Jaccard index in percent, as means over videos, and the total numbers of segments."""
         pairs = []
         for video, values in predicted.items():
             classes = (*values.classes, *dataset.phases)  # A phase that the model lacks is always missed.

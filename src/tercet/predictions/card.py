@@ -24,25 +24,25 @@ class Card(Record):
     causal: bool = True
     """Whether a frame's scores depend on that frame and earlier ones only."""
     trained_on: list[Mark] = []
-    """Marks of videos and patients, which `seen.py` makes and reads. Never names."""
+    """The marks of the training videos and their patients, which `seen.py` makes and reads. They are never names."""
     selected_on: list[Mark] = []
-    """The same for videos that only chose an epoch or a threshold."""
+    """The marks of the videos, and their patients, that were used only to choose an epoch or a threshold."""
     pretrained_on: list[Mark] = []
     """The official ids of public operations that a foundation model saw, without labels."""
     licences: list[str] = []
-    """Of any foundation models that it started from."""
+    """The licences of any foundation models that the model started from."""
     training_frames: int | None = None
     class_frames: list[int] | None = None
-    """Positive training frames per class."""
+    """The number of positive training frames of each class."""
     calibrated: bool = False
-    """Whether an instrument's triplets' scores add up to the chance that it is there."""
+    """Whether the scores of an instrument's triplets add up to the probability that the instrument is present."""
     thresholds: list[float] | None = None
     instrument_thresholds: list[float] | None = None
     thresholds_from: Literal["validation videos", "out-of-fold scores", "each of its members"] = "validation videos"
     outputs: dict[str, tuple[str, ...]] = {}
-    """The classes of what it gives beside the triplets, such as phases and boxes."""
+    """The class names of each output that the model gives beside the triplets, such as phases and boxes."""
     caveat: str | None = None
-    """Said with every score of this model."""
+    """A warning that is reported with every score of this model."""
     recipe: dict[str, Any] = {}
     choices: list[dict[str, Any]] = []
     """The epochs that were chosen for each member."""

@@ -1,4 +1,4 @@
-"""Saying as much as is known: a triplet or, where only some of it is sure, `clipper/clip/?` or `clipper/?/?`."""
+"""Turning scores into actions: a triplet or, where only part of it is sure, `clipper/clip/?` or `clipper/?/?`."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from tercet.predictions.thresholds import Thresholds
 from tercet.vocabulary import UNKNOWN, Component, Vocabulary
 
 _SURE = 0.5
-"""What a verb needs, at least, so that an instrument has one at most."""
+"""The lowest threshold for an instrument's verb, so that an instrument has one verb at most."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Level:
     component: Component
     triplets: list[tuple[str, ...]]
     owners: np.ndarray
-    """Each one's instrument."""
+    """The index of each action's instrument."""
     thresholds: np.ndarray
 
     @cached_property
@@ -41,7 +41,7 @@ class Rules:
 
     @cached_property
     def levels(self) -> list[Level]:
-        """The most telling first."""
+        """The levels of partial action, the most specific first. Empty where there are no instrument thresholds."""
         if self.thresholds.instruments is None:
             return []
         levels, parts = [], self.vocabulary.parts
@@ -61,7 +61,7 @@ class Rules:
         return {"/".join(triplet): triplet for triplet in (*self.vocabulary.triplets, *partial)}
 
     def segments(self, video: str, frames: np.ndarray, scores: np.ndarray, fps: float) -> list[Segment]:
-        """An instrument's time that no triplet has goes to its verb, and what is still left goes to it alone."""
+        """Find a video's segments. Time that no triplet covers goes to an instrument's verb, or else to it alone."""
         found = segment(video, frames, scores, fps, self.vocabulary.names, self.thresholds.triplets)
         if self.levels:
             named = self.instruments.project(active_frames(found, frames, fps, self.vocabulary.names))
@@ -77,9 +77,9 @@ class Rules:
         return sorted(found, key=lambda each: (each.start, each.action))
 
     def now(self, scores: np.ndarray, before: set[str]) -> tuple[dict[str, float], dict[str, float], set[str]]:
-        """For one frame of a stream: the triplets going on and the partial actions, each the likeliest first.
+        """Return the triplets and the partial actions in progress in one frame of a stream, each likeliest first.
 
-        The last is all that is above its threshold, to give as `before` with the next frame.
+        The third value names all that is above its threshold. Pass it as `before` with the next frame.
         """
         said: list[dict[str, float]] = [{}, {}]
         above, named = set(), set[int]()

@@ -23,7 +23,7 @@ from tercet.vocabulary import class_key
 
 
 def matching(pattern: str, triplets: Mapping[str, tuple[str, ...]], further: Sequence[str] = ()) -> set[str]:
-    """The classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special.
+    """Return the classes whose name, or one of whose parts, fits a pattern in which only `*` and `?` are special.
 
     The `further` names, such as `phase/preparation`, are matched whole.
     """
@@ -50,7 +50,7 @@ def find(
     hide_outside: bool = True,
     threshold: float | None = None,
 ) -> Segments:
-    """Every segment of the matching classes. With `clips`, each is also written to that folder as an MP4 file.
+    """Return every segment of the matching classes. With `clips`, also write each to that folder as an MP4 file.
 
     No segment or clip has time that is outside the body, or in the table `exclude` (video, start, end). `show` is such
     a table of time that was wrongly taken for outside, and `hide_outside=False` says that all of it was.
@@ -87,7 +87,10 @@ def _among(operation: Operation, wanted: set[str]) -> list[Segment]:
 def _with_clips(
     found: list[Segment], footage: Footage, plans: dict[str, tuple[float, Spans]], folder: Path
 ) -> list[Segment]:
-    """`plans` has each video's rate and hidden spans."""
+    """Write a clip of each segment, and return the segments with their paths.
+
+    `plans` has each video's frame rate and hidden spans.
+    """
     sources = {video: footage.source(video) for video in dict.fromkeys(segment.video for segment in found)}
     if lost := [video for video, each in sources.items() if each is None]:
         raise TercetError(f"Cannot find the pictures of {listing(lost)}. Say where they are with --source.")

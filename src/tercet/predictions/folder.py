@@ -42,15 +42,15 @@ class Entry(Record):
     """Where the video was when it was read, or the table that listed it."""
     fingerprint: str
     stamp: str
-    """Changes with the source's files, so that a rerun knows what is finished."""
+    """A hash that changes with the source's files, so that a rerun knows what is finished."""
     fps: float
     identity: Mark | None = None
     outside: list[tuple[float, float]] | None = None
-    """When the video is outside the body. Version 1 has neither this nor the identity."""
+    """The spans in which the video is outside the body. A version 1 manifest has neither these nor the identity."""
     damaged: list[tuple[float, float]] = []
-    """When it has frames that do not decode."""
+    """The spans in which the video's frames do not decode."""
     overlay: str | None = None
-    """Set once Tercet has begun to write its overlay. It is then empty, or a hash of what the finished one hides."""
+    """The overlay's state: None until Tercet begins to write it, empty until it ends, then a hash of what it hides."""
 
     @classmethod
     def of(cls, scores: Scores, card: Card, fps: float, source: str, fingerprint: str, stamp: str) -> "Entry":
@@ -66,7 +66,7 @@ class Entry(Record):
         )
 
     def at_its_path(self, name: str = "") -> Source | None:
-        """Whatever is now where the video was. In a table of operations, that goes by its `name`."""
+        """Return whichever source is now at the video's path. In a table of operations, look it up by `name`."""
         path = Path(self.source)
         with suppress(TercetError):
             sources = read_inputs([path]).sources if self.source else {}
@@ -74,7 +74,10 @@ class Entry(Record):
         return None
 
     def is_of(self, source: Source, *, by_name: bool = False) -> bool:
-        """Whether a source has this video's pictures at the same times. `by_name`: its name says that it should."""
+        """Return whether a source has this video's pictures at the same times.
+
+        `by_name` means that the source's name says that it should, which makes the comparison looser.
+        """
         if source.fingerprint == self.fingerprint:
             return True
         original = None if self.identity else self.at_its_path()
@@ -92,7 +95,7 @@ class Entry(Record):
         return verdict
 
     def has_surveyed(self, source: Source) -> bool:
-        """Whether `outside` was found in this very source. A copy could show what the predicted one had blacked out."""
+        """Return whether `outside` was found in this very source. A copy could show what the original blacked out."""
         same_file = source.has_clock and source.fingerprint == self.fingerprint
         return self.outside is not None and (same_file or source.stamp() == self.stamp)
 
@@ -101,7 +104,7 @@ class Manifest(Record):
     format: str = "tercet-predictions"
     version: int = 2
     models: dict[str, Card] = {}
-    """By id. A cross-validation's predictions have one for each fold."""
+    """The models' cards, by id. A cross-validation's predictions have one for each fold."""
     videos: dict[str, Entry] = {}
     measured: Measured | None = None
     """How the model did on its run's test videos."""
@@ -117,7 +120,7 @@ def _score_files(folder: Path) -> list[Path]:
 
 
 def _output_file(scores: Path, output: Output) -> Path:
-    """Where a further output goes, for the video of this score file."""
+    """Return the path of a further output's file, for the video of this score file."""
     return scores.parent / output.folder / f"{scores.stem}.csv"
 
 
@@ -137,7 +140,7 @@ class Predictions:
     files: dict[str, Path]
     manifest: Manifest
     tabled: dict[str, Scores] = field(default_factory=dict)
-    """The videos of any table that holds several, which is read at once."""
+    """The scores of the videos in any table that holds several, since such a table is read on opening."""
     in_memory: bool = False
 
     @classmethod
@@ -171,7 +174,7 @@ class Predictions:
         return self.tabled.get(video) or read_scores(self.files[video])
 
     def scores(self, video: str, dataset: Dataset | None) -> Scores:
-        """The same, with another tool's rows and numbered columns fitted to a dataset's, or else to CholecT50's."""
+        """Return a video's scores, with another tool's rows and numbered columns fitted to a dataset or CholecT50."""
         scores, path = self[video], self.files[video]
         if video in self.manifest.videos:
             return scores
@@ -180,7 +183,7 @@ class Predictions:
         return on_labelled_frames(path, scores, labelled.frames) if labelled else scores
 
     def outputs(self, video: str, frames: np.ndarray, wanted: Sequence[Output] = FURTHER) -> dict[Output, Values]:
-        """These frames' values of each further output that the video has a file of. Another tool's files count too."""
+        """Return these frames' values of each further output that the video has a file of, even from another tool."""
         if self.in_memory:
             own = self.tabled[video]
             rows, given = np.searchsorted(own.frames, frames), own.outputs
@@ -197,7 +200,7 @@ class Predictions:
         return self.manifest.models[entry.model] if entry else None
 
     def marks(self, name: str, labelled: Video | None) -> list[str]:
-        """What a model's card would know one of the manifest's videos by."""
+        """Return the marks by which a model's card would know one of the manifest's videos."""
         entry = self.manifest.videos[name]
         if entry.identity or labelled is None:
             return [entry.fingerprint, *filter(None, [entry.identity]), *(labelled.ids if labelled else [])]
@@ -236,7 +239,7 @@ class PredictionWriter:
             self._record({})
 
     def has(self, source: Source, *, features: bool = False, challenge: bool = False) -> bool:
-        """Whether this video is finished. Refuses a video whose name another one, or a user's file, has taken."""
+        """Return whether this video is finished. Refuse one whose name another video, or a user's file, has taken."""
         if source.name.casefold() == Path(MANIFEST).stem and challenge:
             raise TercetError(f"{source.path}: its scores would overwrite {MANIFEST}. Rename the video.")
         needed = [self._file(source.name, challenge)] + ([self._features(source.name)] if features else [])
@@ -254,7 +257,10 @@ class PredictionWriter:
         return entry.stamp == source.stamp() and all(path.exists() for path in needed)
 
     def add(self, scores: Scores, source: Source, *, challenge: bool = False) -> None:
-        """The manifest lists a video before its files appear, so that any file it does not list is someone else's."""
+        """Write a video's predictions, in place of any earlier ones.
+
+        The manifest lists a video before its files appear, so that any file it does not list is someone else's.
+        """
         if earlier := self.manifest.videos.get(source.name):
             stale = [self._features(source.name)] if earlier.fingerprint != source.fingerprint else []
             stale += [_overlay_file(self.folder, source.name)] * (earlier.overlay is not None)
@@ -309,7 +315,7 @@ class PredictionWriter:
 
 @contextmanager
 def writing(folder: Path, card: Card, fps: float) -> Iterator[PredictionWriter]:
-    """Hold a predictions folder. Commands with the same model and rate may share it."""
+    """Lock a predictions folder and yield a writer for it. Commands with the same model and rate may share it."""
     with held(folder, [card.id, float(fps)], below=["features", "overlays", *(output.folder for output in FURTHER)]):
         yield PredictionWriter(folder, card, fps)
 

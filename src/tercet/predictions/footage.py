@@ -30,7 +30,10 @@ class Footage:
         redaction.require_effect(self._pictured_time, predictions.files, others)
 
     def source(self, video: str) -> Source | None:
-        """The source given, by its name or pictures. With none given: the dataset's, or the predicted one."""
+        """Return a video's source, found among those given by its name or its pictures.
+
+        If none were given, return the dataset's source, or else the one that was predicted from.
+        """
         if video not in self._sources:
             self._sources[video] = self._find(video)
         return self._sources[video]
@@ -73,7 +76,7 @@ class Footage:
         return merged([*spans_of(operation.frames, operation.fps), *(source.pictured(operation.fps) if source else [])])
 
     def hidden(self, video: str, fps: float, length: float, *, pictures: bool = True) -> Hidden:
-        """What to hide of a video. Where `pictures` will be written, no source is trusted without a look at it."""
+        """Return what to hide of a video. If `pictures` will be written, survey a source that prediction did not."""
         entry = self.predictions.manifest.videos.get(video)
         outside = list(entry.outside or ()) if entry else []
         source = self.source(video) if pictures and self.redaction.hide_outside else None

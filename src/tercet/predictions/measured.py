@@ -10,18 +10,18 @@ from tercet.records import Record
 from tercet.vocabulary import class_key
 
 _FEWEST_S = 20
-"""No rate is given from less time than this."""
+"""No precision or recall is given from fewer seconds than this."""
 
 
 class Measured(Record):
     operations: int = 0
     seconds: dict[str, tuple[float, float, float]] = {}
-    """By `action:KEY` and `instrument:KEY`: the time that is both shown and true, that is shown, and that is true."""
+    """The seconds that are both predicted and true, predicted, and true, for each `action:KEY` and `instrument:KEY`."""
     phase_accuracy: float | None = None
-    """In percent."""
+    """The accuracy of the predicted phases, in percent."""
 
     def rates(self, kind: str, name: str) -> tuple[float | None, float | None]:
-        """Precision and recall."""
+        """Return the precision and recall of an action or instrument. Each is None if it rests on too little time."""
         both, shown, true = self.seconds.get(f"{kind}:{class_key(name)}", (0, 0, 0))
         return both / shown if shown >= _FEWEST_S else None, both / true if true >= _FEWEST_S else None
 
@@ -43,7 +43,7 @@ class Measured(Record):
 
 
 def read_measured(path: Path) -> Measured | None:
-    """From a run, one of its folds, or a file of what `evaluate --json` printed."""
+    """Read the measurements of a run, of one of its folds, or from a file of what `evaluate --json` printed."""
     files = [path] if path.is_file() else [*path.glob("evaluation.json"), *path.glob("fold-*/evaluation.json")]
     try:
         return Measured.of(map(read_json, files))

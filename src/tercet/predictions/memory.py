@@ -17,7 +17,7 @@ GivenScores = PathLike | Scores | Sequence[Scores] | Mapping[str, Any]
 
 
 def as_array(given: Any, what: str) -> np.ndarray:
-    """A NumPy array of finite numbers, from an array, nested lists, or a PyTorch tensor on any device."""
+    """Convert an array, nested lists, or a PyTorch tensor on any device to a NumPy array of finite numbers."""
     if hasattr(given, "detach"):
         given = given.detach().cpu()
         given = (given.float() if given.is_floating_point() and given.element_size() < 4 else given).numpy()
@@ -33,7 +33,7 @@ def as_array(given: Any, what: str) -> np.ndarray:
 
 
 def seeds_of(method: Any) -> list[GivenScores]:
-    """A list stands for seeds, unless it is of one model's videos."""
+    """Return a method's scores for each seed. A list has an item per seed, unless it holds one model's `Scores`."""
     is_seeds = isinstance(method, list | tuple) and not (method and all(isinstance(each, Scores) for each in method))
     return list(method) if is_seeds else [method]
 

@@ -14,7 +14,7 @@ from tercet.vocabulary import Vocabulary, class_key
 
 
 def by_class_number(path: Path, scores: Scores, vocabulary: Vocabulary) -> Scores:
-    """Columns that are numbered, such as `0` or `class_0`, follow the vocabulary's order as unnamed ones do."""
+    """Order numbered columns, such as `0` or `class_0`, and drop their names, so that they follow the vocabulary."""
     if not scores.classes or set(vocabulary.keys) <= set(map(class_key, scores.classes)):
         return scores
     series: dict[str, dict[int, int]] = defaultdict(dict)
@@ -37,7 +37,7 @@ def by_class_number(path: Path, scores: Scores, vocabulary: Vocabulary) -> Score
 
 
 def on_labelled_frames(path: Path, scores: Scores, labelled: np.ndarray) -> Scores:
-    """With the labels' frame ids. Ids on another scale, or from another origin, are converted or refused."""
+    """Fit scores to the labels' frame ids. Ids on another scale, or from another origin, are converted or refused."""
     ids = scores.frames
     if not scores.has_ids:
         if len(ids) != len(labelled):
@@ -46,7 +46,7 @@ def on_labelled_frames(path: Path, scores: Scores, labelled: np.ndarray) -> Scor
                 "frames. Give a row for each, or put the frame id first in each row."
             )
         return replace(scores, frames=labelled, has_ids=True)
-    if scores.times is not None:  # Then those tell.
+    if scores.times is not None:  # The times then say which frames these are.
         return scores
     if (step := np.gcd.reduce(ids)) > 1 and len(ids) > 2 and np.array_equal(ids, step * labelled):
         return replace(scores, frames=labelled)

@@ -32,7 +32,7 @@ class Operation:
     hidden: Hidden = field(default_factory=Hidden)
 
     def hiding(self, hidden: Hidden) -> "Operation":
-        """Hidden frames score 0, as black ones do, and so are part of no action."""
+        """Return a copy whose hidden frames score 0, as black ones do, and so are part of no action."""
         if not hidden.spans:
             return replace(self, hidden=hidden)
         shown = ~touched(self.frames / self.fps, (self.frames + 1) / self.fps, hidden.spans)
@@ -53,7 +53,7 @@ class Operation:
 
     @property
     def not_to_show(self) -> Spans:
-        """What is hidden, and what was never scored, since nothing has then looked at it."""
+        """The spans that are hidden, and those that were never scored, since nothing has checked what they show."""
         unscored = without([(0.0, self.duration)], spans_of(self.frames, self.fps))
         return merged([*self.hidden.spans, *unscored])
 
@@ -78,7 +78,10 @@ def read_operation(
     dataset: Dataset | None = None,
     outputs: Sequence[Output] = (),
 ) -> Operation:
-    """Another tool's bare table follows the dataset's classes, or else CholecT50's. Only these `outputs` are read."""
+    """Read one video's predictions, with only these further `outputs`.
+
+    Another tool's table with no class names follows the dataset's classes, or else CholecT50's.
+    """
     operation = operation_of(predictions, name, predictions.scores(name, dataset), threshold, dataset)
     return replace(operation, outputs=predictions.outputs(name, operation.frames, outputs))
 

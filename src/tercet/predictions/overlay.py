@@ -1,4 +1,4 @@
-"""`predict --overlay`: each video again, with its segments, its phase and its boxes drawn on every frame."""
+"""`predict --overlay`: a copy of each video, with its segments, its phase and its boxes drawn on every frame."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from tercet.predictions.operation import Operation, read_operation
 
 
 def write_overlay(writer: PredictionWriter, footage: Footage, name: str) -> None:
-    """One that is there already stays only if it hides the same spans."""
+    """Write a video's overlay. An existing one is kept only if it hides the same spans."""
     operation, source = read_operation(footage.predictions, name, None, outputs=FURTHER), footage.source(name)
     if source is None:
         raise TercetError(f"{name}: has changed since it was predicted. Run the command again.")
@@ -32,7 +32,7 @@ def write_overlay(writer: PredictionWriter, footage: Footage, name: str) -> None
 
 
 def _captions(operation: Operation) -> Callable[[float], Caption]:
-    """What to draw at each time."""
+    """Return a function that gives the caption to draw at each time."""
     starts, ends = (np.array([getattr(each, edge) for each in operation.segments]) for edge in ("start", "end"))
 
     @lru_cache(1)

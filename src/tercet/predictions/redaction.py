@@ -20,7 +20,7 @@ _SHORTEST_S = 1.0
 
 @dataclass(frozen=True)
 class Hidden:
-    """One video's spans that have no pictures and no actions."""
+    """The spans of one video in which neither pictures nor actions are shown."""
 
     excluded: Spans = ()
     outside: Spans = ()
@@ -30,7 +30,7 @@ class Hidden:
         return merged([*self.excluded, *self.outside])
 
     def rows(self) -> list[tuple[float, float, str]]:
-        """Each span's start, end and reason, in order."""
+        """Return each span's start, end and reason, in order."""
         reasons = {"excluded": self.excluded, "outside the body": self.outside}
         return sorted((start, end, reason) for reason, spans in reasons.items() for start, end in spans)
 
@@ -50,7 +50,7 @@ class Redaction:
 
     @property
     def videos(self) -> list[str]:
-        """Those that the tables name."""
+        """The videos that the two tables name."""
         return [span.video for span, _ in self._exclude + self._show]
 
     def require_effect(
@@ -80,7 +80,7 @@ class Redaction:
             raise TercetError("\n".join(faults))
 
     def spans(self, names: Iterable[str]) -> tuple[Spans, Spans]:
-        """What is excluded from a video that goes by any of these names, and what is shown whatever is found."""
+        """Return the spans to exclude, and those to show even if judged outside, for a video of any of these names."""
         keys = {video_key(name) for name in names}
         excluded, shown = (
             [(span.start, span.end) for span, _ in table if video_key(span.video) in keys]
@@ -89,7 +89,7 @@ class Redaction:
         return excluded, shown if self.hide_outside else [(0.0, math.inf)]
 
     def hidden(self, names: Iterable[str], outside: Spans, length: float) -> Hidden:
-        """For a video of this length that was found to be `outside` the body at those times."""
+        """Return what to hide of a video of this length, given the spans that were found to be `outside` the body."""
         (excluded, shown), past_the_end = self.spans(names), [(length, math.inf)]
         return Hidden(without(excluded, past_the_end), without(outside, [*shown, *past_the_end]))
 
@@ -116,7 +116,7 @@ def _faults(span: Span, cells: dict[str, str], pictured: Spans) -> Iterator[str]
 
 
 def _could_be_minutes(start: str, end: str, length: float) -> bool:
-    """Whether times such as 1.30, which a spreadsheet saves as 1.3, also fit the video as minutes and seconds."""
+    """Return whether times such as 1.30, which a spreadsheet saves as 1.3, fit the video as minutes and seconds too."""
     first, last = (re.fullmatch(r"(\d*)(?:[.,]([0-5]\d?))?", cell) for cell in (start, end))
     if not first or not last or not int(first[2] or 0) + int(last[2] or 0):
         return False

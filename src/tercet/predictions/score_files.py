@@ -17,16 +17,16 @@ _ENDINGS = re.compile(
     r"([-_. ](recognition|pred|preds|predictions?|scores?|probs?|probabilities|logits|triplets?|ivt))+$", re.IGNORECASE
 )
 _OPENING = 2**20
-"""Characters, within which a header lies."""
+"""How many characters at the start of a table are searched for its header."""
 
 
 def video_of(path: Path) -> str:
-    """The video that a file is named after. An array's name often also says what it holds."""
+    """Return the video that a file is named after, without any ending of an array's name that says what it holds."""
     return _ENDINGS.sub("", path.stem) if path.suffix.lower() == ".npy" else path.stem
 
 
 def read_scores(path: Path) -> Scores:
-    """A file that scores one video."""
+    """Read a file that scores one video."""
     if path.suffix.lower() == ".json":
         values = _challenge_grid(path)
         return _scores(path, path.stem, values[:, 0], values[:, 1:])
@@ -40,7 +40,7 @@ def read_scores(path: Path) -> Scores:
 
 
 def read_videos(path: Path) -> dict[str, Scores] | None:
-    """Each video's scores, if this is a table with a column that names videos."""
+    """Read each video's scores from a table with a column that names videos. Return None for any other file."""
     column = None
     if path.suffix.lower() not in (".json", ".npy"):
         with suppress(TercetError):  # It is said when the file is needed.
@@ -60,13 +60,13 @@ def read_videos(path: Path) -> dict[str, Scores] | None:
 
 
 def _are_ids(column: np.ndarray) -> bool:
-    """Whether the first column of a table that does not say holds frame ids, and not the first class's scores."""
+    """Return whether a table's first column, which no name explains, holds frame ids and not a class's scores."""
     whole = ((column >= 0) & (column == np.floor(column))).all()
     return bool(whole and (column.max() > 1 or len(np.unique(column)) == len(column)))
 
 
 def _columns(grid: Grid) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray, tuple[str, ...] | None]:
-    """A table's frame ids, times, other numbers, and the names of those. Columns of text are passed over."""
+    """Return a table's frame ids, times, other numbers, and the names of those. Columns of text are skipped."""
     if grid.header is None:
         values = grid.numbers()
         return (values[:, 0], None, values[:, 1:], None) if _are_ids(values[:, 0]) else (None, None, values, None)

@@ -31,23 +31,23 @@ class Scores(Tabular):
     frames: np.ndarray
     probabilities: np.ndarray
     times: np.ndarray | None = None
-    """Seconds. Other tools' files have none."""
+    """Each frame's time, in seconds. None for another tool's file that has no times."""
     classes: tuple[str, ...] | None = None
-    """The columns' names. Other tools' files have none, and follow the labels' order."""
+    """The columns' names. None for another tool's file without them, whose columns follow the labels' order."""
     features: np.ndarray | None = None
-    """[frames, width], if they were asked for."""
+    """The [frames, width] features, if they were asked for."""
     outside: Spans | None = None
-    """When the video is outside the body, as (start, end) in seconds. These frames are scored like any others."""
+    """The spans outside the body, as (start, end) in seconds. Their frames are scored like any others."""
     identity: Identity | None = None
     outputs: dict[str, Values] = field(default_factory=dict)
     """Whatever else the model gives, such as `phase` and `boxes`, with a row for each frame."""
     damaged: Spans = ()
-    """When the video is damaged, and so has no rows."""
+    """The spans in which the video is damaged, and so has no rows."""
     has_ids: bool = True
-    """False for another tool's bare rows, which are numbered from 0 until labels say which frames they are."""
+    """Whether `frames` are real ids. Another tool's bare rows are numbered from 0 until labels give their frames."""
     card: Card | None = None
     fingerprint: str = ""
-    """These two say what made them from what, so that scores in memory are checked as those in files are."""
+    """The source's content hash. With `card`, it lets scores in memory be checked as those in files are."""
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -56,12 +56,12 @@ class Scores(Tabular):
         return f"<Scores of {self.video}: {counted(len(self), 'frame')}, {self.probabilities.shape[1]} classes>"
 
     def records(self) -> dict[str, Any]:
-        """As in its CSV file."""
+        """Return the columns of the scores' CSV file, by name."""
         names = self.classes or map(str, range(self.probabilities.shape[1]))
         return {"frame": self.frames, "time_s": self.times} | dict(zip(names, self.probabilities.T, strict=True))
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """The likeliest classes' probabilities over time."""
+        """Plot the likeliest classes' probabilities over time."""
         best = np.argsort(-self.probabilities.max(axis=0), kind="stable")[:_PLOTTED].tolist()
         axes = named_rows([self.classes[n] if self.classes else str(n) for n in best], "Seconds", axes)
         step = self.times[-1] / self.frames[-1] if self.times is not None and self.frames[-1] else 1
@@ -79,7 +79,7 @@ def write_csv(scores: Scores, path: Path) -> None:
 
 
 def write_challenge_json(scores: Scores, vocabulary: Vocabulary, path: Path) -> None:
-    """Its ids are positions in the model's vocabulary, which for CholecT50's are the challenge's."""
+    """Write scores as the challenge's JSON. Ids are positions in the vocabulary: for CholecT50, the challenge's own."""
     instruments, boxes = vocabulary.part(vocabulary.parts[0]).of_triplet.tolist(), scores.outputs.get("boxes")
 
     def entry(row: int) -> dict[str, list]:

@@ -15,26 +15,26 @@ _PATIENT = "patient:"
 
 
 def marks_of(video: Video, fps: float) -> list[str]:
-    """A labelled video's official id, fingerprint and identity, as far as it has them."""
+    """Return a labelled video's official id, fingerprint and identity, as far as it has them."""
     identity = identify(video.source, fps) if video.source else None
     return video.ids + ([str(identity)] if identity else [])
 
 
 @cache
 def _patient_mark(patient: str, salt: str) -> str:
-    """Slow and salted, since patients' numbers are few enough to try one by one."""
+    """Hash a patient's id, slowly and with a salt, since patients' numbers are few enough to try one by one."""
     return f"{_PATIENT}{salt}:{hashlib.scrypt(patient.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=8).hex()}"
 
 
 def card_marks(videos: Sequence[Video], fps: float, inherited: Iterable[str]) -> list[str]:
-    """What a card lists for these videos and their patients, with the marks of the models that it started from."""
+    """Return a card's marks for these videos and their patients, with those of the models that it started from."""
     marks = {mark for video in videos for mark in marks_of(video, fps)}
     salt = digest(sorted(marks))[:12]
     return sorted({*marks, *(_patient_mark(video.patient, salt) for video in videos if video.patient), *inherited})
 
 
 def operations_in(marks: Iterable[str]) -> int:
-    """An operation has one mark of each kind at most, so the commonest kind counts them."""
+    """Count the operations in these marks by the commonest kind of mark, since each has at most one of each kind."""
     return max(Counter(mark.split(":")[0] if ":" in mark else "" for mark in marks).values(), default=0)
 
 
@@ -43,7 +43,10 @@ def _identities(marks: Iterable[str]) -> list[Identity]:
 
 
 def how_seen(card: Card, marks: Sequence[str], patient: str | None = None) -> str | None:
-    """Words to go between "The model" and a video's name, such as "was trained on". None if the video is new to it."""
+    """Say how a model has seen a video, or return None if it has not.
+
+    The words, such as "was trained on", go between "The model" and the video's name.
+    """
     lists = {
         "was trained on": card.trained_on,
         "was validated on": card.selected_on,

@@ -1,4 +1,4 @@
-"""From scores to actions with a start and an end, and those as CSV and WebVTT."""
+"""Turning scores into actions with a start and an end, and writing those as CSV and WebVTT."""
 
 import html
 import itertools
@@ -22,12 +22,15 @@ RELEASE = 0.6
 BRIDGE_S = 2.0
 SHORTEST_S = 2.0
 Runs = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Each run's class, its first row, and the row after it."""
+"""Runs of consecutive rows, as three arrays: each run's class, its first row, and the row after it."""
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Includes its start and not its end, in seconds. `confidence` is the mean score within it."""
+    """One occurrence of an action, from `start` up to but not including `end`, in seconds.
+
+    `confidence` is the mean score within it.
+    """
 
     video: str
     action: str
@@ -35,11 +38,11 @@ class Segment:
     end: float
     confidence: float
     clip: str | None = None
-    """The file that `find` cut it out to."""
+    """The clip file that `find` wrote for this segment, if any."""
 
 
 class Segments(list[Segment], Tabular):
-    """The list that `find` gives."""
+    """The list of segments that `find` returns."""
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'segment')} in {counted(len({each.video for each in self}), 'video')}>"
@@ -48,7 +51,7 @@ class Segments(list[Segment], Tabular):
         return {field.name: [getattr(each, field.name) for each in self] for field in fields(Segment)}
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """A timeline, with a row for each video and action."""
+        """Plot a timeline, with a row for each video and action."""
         spans: dict[str, list[tuple[float, float]]] = {}
         for each in self:
             spans.setdefault(f"{each.video}: {each.action}", []).append((each.start, each.end))
@@ -56,12 +59,15 @@ class Segments(list[Segment], Tabular):
 
 
 def runs(mask: np.ndarray, joined: np.ndarray) -> np.ndarray:
-    """[runs, 2] the first row of each run of true rows, and the row after it. `joined[n]`: n follows on from n - 1."""
+    """Return the first row of each run of true rows, and the row after it, as [runs, 2].
+
+    `joined[n]` says whether row n follows on from row n - 1.
+    """
     return np.stack(_all_runs(mask[None], joined)[1:], axis=1)
 
 
 def _all_runs(masks: np.ndarray, joined: np.ndarray) -> Runs:
-    """The same for [classes, frames], by class."""
+    """Return the runs of true values in [classes, frames] masks, in order of class."""
     masks = np.ascontiguousarray(masks)
     continues, begins, ends = masks[:, 1:] & masks[:, :-1] & joined[1:], masks.copy(), masks.copy()
     begins[:, 1:] &= ~continues
@@ -100,20 +106,20 @@ def segment(
 def settled_segments(
     video: str, frames: np.ndarray, active: np.ndarray, fps: float, classes: Sequence[str], scores: np.ndarray
 ) -> list[Segment]:
-    """Each run of true rows, but for those that flicker."""
+    """Return a segment for each run of true rows, except those so short that they are flicker."""
     found = _settled(frames, fps, *_all_runs(active.T, follows_on(frames)))
     return _segments(video, frames, fps, classes, scores.T, *found)
 
 
 def _settled(frames: np.ndarray, fps: float, columns: np.ndarray, firsts: np.ndarray, afters: np.ndarray) -> Runs:
-    """Without the runs that are short, and not for want of frames on both sides."""
+    """Drop the short runs, except those that are short only because frames are missing on both sides."""
     joined = np.append(follows_on(frames), False)
     kept = ((afters - firsts) / fps >= SHORTEST_S) | ~(joined[firsts] | joined[afters])
     return columns[kept], firsts[kept], afters[kept]
 
 
 def _sums(values: np.ndarray, columns: np.ndarray, firsts: np.ndarray, afters: np.ndarray) -> np.ndarray:
-    """Of [classes, frames] within each run."""
+    """Sum [classes, frames] values within each run."""
     lengths = afters - firsts
     places = np.cumsum(lengths) - lengths
     rows = np.arange(lengths.sum()) + np.repeat(firsts - places, lengths)
@@ -130,7 +136,7 @@ def _segments(
 
 
 def active_frames(segments: Iterable[Segment], frames: np.ndarray, fps: float, classes: Sequence[str]) -> np.ndarray:
-    """[frames, classes] whether a segment of that class covers the frame."""
+    """Return a [frames, classes] mask of whether a segment of each class covers each frame."""
     active, columns = np.zeros((len(frames), len(classes)), bool), {name: n for n, name in enumerate(classes)}
     own = [each for each in segments if each.action in columns]
     bounds = np.searchsorted(frames, np.rint(fps * np.array([(each.start, each.end) for each in own])))
@@ -147,7 +153,7 @@ def exact_segments(
     classes: Sequence[str],
     scores: np.ndarray | None = None,
 ) -> list[Segment]:
-    """Each run of true rows as it is, for true labels and for what is already decoded."""
+    """Return a segment for each run of true rows, unsmoothed, as suits true labels and already decoded outputs."""
     values = (active if scores is None else scores).T
     return _segments(video, frames, fps, classes, values, *_all_runs(active.T, follows_on(frames)))
 
@@ -162,7 +168,7 @@ def segments_csv(segments: Sequence[Segment]) -> str:
 
 
 def segments_vtt(segments: Sequence[Segment]) -> str:
-    """A cue for each stretch with one set of actions, since many players show overlapping cues badly."""
+    """Return WebVTT with a cue per stretch with one set of actions, since many players show overlapping cues badly."""
 
     def stamp(seconds: float) -> str:
         ms = round(seconds * 1000)

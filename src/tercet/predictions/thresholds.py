@@ -1,4 +1,4 @@
-"""The score from which a class counts as happening."""
+"""Choosing and fitting thresholds: the score from which a class counts as happening."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,10 @@ from tercet.vocabulary import Vocabulary, class_key
 
 DEFAULT_THRESHOLD = 0.5
 CALIBRATED_THRESHOLD, INSTRUMENT_THRESHOLD = 0.27, 0.4
-"""For true probabilities, the threshold with the best F1 is half of that F1. These suit an F1 of 0.54 and of 0.8."""
+"""The default thresholds for calibrated scores, which suit an F1 of 0.54 for triplets and 0.8 for instruments.
+
+For true probabilities, the threshold with the best F1 is half of that F1.
+"""
 _FRAMES_TO_TRUST_A_CLASS = 30
 _OPERATIONS_TO_TRUST = 4
 
@@ -19,13 +22,13 @@ _OPERATIONS_TO_TRUST = 4
 class Thresholds(NamedTuple):
     triplets: list[float]
     instruments: list[float] | None
-    """For the sum of each one's triplets' scores. None where that sum is no probability."""
+    """Each instrument's threshold for the sum of its triplets' scores. None where that sum is not a probability."""
     note: str
-    """A sentence that says where they come from."""
+    """A sentence that says where the thresholds come from."""
 
 
 def trust(operations: Any) -> Any:
-    """The weight of what so many operations show, from 0 to 1. Frames of one operation are too alike to count."""
+    """Return the weight, from 0 to 1, of evidence from this many operations. Their frames are too alike to count."""
     return operations**2 / (operations**2 + _OPERATIONS_TO_TRUST**2)
 
 
@@ -54,7 +57,7 @@ def thresholds_of(card: Card | None, vocabulary: Vocabulary, given: float | None
 
 
 def best_cut(labels: np.ndarray, scores: np.ndarray) -> float:
-    """The threshold with the best F1: halfway from the lowest score that it accepts to the next one down."""
+    """Return the threshold with the best F1: halfway from the lowest score that it accepts to the next one down."""
     everything, positives = np.sort(scores), np.sort(scores[labels])
     below = np.searchsorted(everything, positives)
     hits = len(positives) - np.searchsorted(positives, positives)
@@ -65,7 +68,7 @@ def best_cut(labels: np.ndarray, scores: np.ndarray) -> float:
 def fit_thresholds(
     labels: Sequence[np.ndarray], scores: Sequence[np.ndarray], default: float | None = None
 ) -> list[float] | None:
-    """One threshold per class, from each held-out video's labels and scores.
+    """Fit one threshold per class, from each held-out video's labels and scores.
 
     A class's own best threshold is noise when it has few positives, so it is drawn towards the one that is best for
     all classes together: halfway at 30 positive frames. Calibrated scores have a sound `default`, which both are drawn
