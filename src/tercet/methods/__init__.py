@@ -1,1 +1,1 @@
-"""One objective per method."""
+"""The training methods: their objectives and losses, distillation, head refitting and label counting."""

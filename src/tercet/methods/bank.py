@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Bank(nn.Module):
-    """The latest keys, with their triplets. It starts empty, and only the filled part is ever read."""
+    """A queue of the latest key embeddings and their triplets. It starts empty, and only the filled part is read."""
 
     keys: Tensor
     labels: Tensor
@@ -36,7 +36,7 @@ class Bank(nn.Module):
 def draw_positives(
     labels: Tensor, bank_labels: Tensor, k: int, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
-    """For each query, [N, ≤k] random bank rows of its own class, and which of them exist."""
+    """Draw up to `k` random bank rows of each query's class. Return [N, ≤k] rows and a mask of the valid ones."""
     same = labels[:, None] == bank_labels
     noise = torch.rand(same.shape, device=same.device, generator=generator)
     best, rows = torch.where(same, noise, -1).topk(min(k, len(bank_labels)))
@@ -46,7 +46,7 @@ def draw_positives(
 def contrastive_loss(
     queries: Tensor, keys: Tensor, bank: Tensor, positives: tuple[Tensor, Tensor], temperature: float
 ) -> Tensor:
-    """Equation (4) for [N, D] queries, their own [N, D] keys and an [L, D] bank, averaged over the queries.
+    """Return equation (4)'s loss for [N, D] queries, their [N, D] keys and an [L, D] bank, averaged over queries.
 
     Where the bank has fewer than k keys of a class, the mean is over those that it has.
     """
@@ -57,19 +57,22 @@ def contrastive_loss(
 
 
 def class_sums(bank: Tensor, bank_labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The [classes, D] sum and [classes] count of the bank's keys, by label."""
+    """Return the [classes, D] sum and the [classes] count of the bank's keys, by label."""
     sums = bank.new_zeros(classes, bank.shape[1]).index_add_(0, bank_labels, bank)
     return sums, bank.new_zeros(classes).index_add_(0, bank_labels, bank.new_ones(len(bank)))
 
 
 def prototypes(sums: Tensor, counts: Tensor, membership: Tensor) -> tuple[Tensor, Tensor]:
-    """Equation (5): each of a part's classes' mean key, and whether it has one. `membership` is [classes, triplets]."""
+    """Return the mean key of each class of a part, as in equation (5), and a mask of the classes that have one.
+
+    `membership` is [classes, triplets].
+    """
     totals = membership @ counts
     return membership @ sums / totals.clamp(min=1)[:, None], totals > 0
 
 
 def prototype_loss(queries: Tensor, classes: Tensor, means: Tensor, exists: Tensor) -> Tensor:
-    """One part's term of equation (6), averaged over the queries.
+    """Return one part's term of equation (6), averaged over the queries.
 
     A class with no prototype is left out of the sum, and a query of such a class adds nothing.
     """

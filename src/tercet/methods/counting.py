@@ -1,4 +1,4 @@
-"""Counting a readout's tables from labels, which need no pictures."""
+"""Estimates a readout's tables by counting labels. It needs no pictures."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,15 +17,18 @@ from tercet.outputs.phase import phase_indices
 from tercet.predictions.thresholds import trust
 
 _PRIOR_S = 60.0
-"""Every phase counts as seen for this long, before any labels are."""
+"""The prior duration, in seconds, that is added to the labelled time of every phase."""
 _OPENING_S = 60.0
-"""Labels that begin later than this do not show how their video starts."""
+"""Labels that begin later than this many seconds into a video do not show which phase it starts with."""
 _PRIOR_FRAMES = 300
-"""Every state counts as having this many frames of the usual kind, before any labels are seen."""
+"""The prior number of frames, with the overall class frequencies, that is added to every hidden state's counts."""
 
 
 def counted_readout(spec: MemberSpec, datasets: Sequence[Dataset], inherited: np.ndarray | int = 0) -> Readout:
-    """The first dataset gives the classes. `inherited` is how many operations showed a parent model each triplet."""
+    """Build a readout whose tables are counted from the datasets' labels. The first dataset gives the classes.
+
+    `inherited` is the number of operations in which a parent model saw each triplet.
+    """
     readout = Readout(spec, datasets[0].vocabulary)
     if readout.course:
         count_course(readout.course, datasets, spec.phases)
@@ -35,7 +38,7 @@ def counted_readout(spec: MemberSpec, datasets: Sequence[Dataset], inherited: np
 
 
 def _phased(datasets: Sequence[Dataset], phases: Classes) -> Iterator[tuple[Video, np.ndarray, np.ndarray]]:
-    """Each video that has any of these phases, with their indices and their times."""
+    """Yield each video that has any of these phases, with those frames' phase indices and times in seconds."""
     for dataset in datasets:
         for video in dataset.videos:
             indices = phase_indices(dataset, video, phases)
@@ -52,13 +55,16 @@ def count_course(course: Course, datasets: Sequence[Dataset], phases: Classes) -
         starts[indices[0]] += times[0] <= _OPENING_S
     course.rates.copy_(torch.as_tensor(changes / seconds[:, None]))
     course.starts.copy_(torch.as_tensor(starts / (len(videos) + 1)))
-    # The pictures of a few operations mislead, so they give way where labels tell of many more.
+    # Phases learned from a few operations' pictures mislead, so trust them less if many more have only labels.
     pictured = sum(bool(video.source) for video, _, _ in videos)
     course.pictures.fill_(max(trust(max(pictured - 2, 0)), (pictured / len(videos)) ** 2) if videos else 1)
 
 
 def _states(dataset: Dataset, video: Video, phases: Classes) -> np.ndarray:
-    """[frames, states] the chance of each state, from how far a frame is through its phase. Zeros if it has none."""
+    """Return [frames, states] probabilities of the hidden states, from how far each frame is through its phase.
+
+    A frame with no phase gets a row of zeros.
+    """
     indices, states = phase_indices(dataset, video, phases), np.zeros((len(video.frames), STEPS, len(phases)))
     for phase in set(indices.tolist()) & set(range(len(phases))):
         frames = video.frames[indices == phase]

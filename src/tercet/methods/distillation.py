@@ -17,13 +17,13 @@ _PAPERS_BEST_TEACHER = 6 / 20
 
 
 class DistillSettings(Settings):
-    """Epochs count from 1."""
+    """The self-distillation settings. Epochs count from 1."""
 
     strategy: Literal["fct", "it", "iee", "iese"] = "iese"
     search: Literal["grid", "auto"] = "grid"
-    """How to find the best teacher epoch: with one student for each, or from a cheap signal."""
+    """How to find the best teacher epoch: `grid` trains a student for each, and `auto` uses cheap linear students."""
     keep_students: bool = False
-    """Keep the weights of every student in the grid."""
+    """Whether to keep the weights of every student in the grid search."""
     radius: int = Field(3, ge=0)
     seeds: int = Field(3, ge=1, le=100)
     """How many teachers IESE trains."""
@@ -41,7 +41,7 @@ class DistillSettings(Settings):
         return tuple(range(max(best - radius, 1), min(best + radius, epochs) + 1))
 
     def fixed_best(self, epochs: int) -> int:
-        """The epoch to use where there is no validation video to choose by."""
+        """Return the teacher epoch to use when there are no validation videos to choose one with."""
         return epochs if self.strategy == "fct" else max(round(_PAPERS_BEST_TEACHER * epochs), 1)
 
 
@@ -63,7 +63,7 @@ def write_soft_labels(path: Path, videos: Sequence[Video], probabilities: np.nda
 
 
 def read_soft_labels(path: Path, videos: Sequence[Video]) -> np.ndarray:
-    """[frames, outputs], joined to these videos' frames by video name and frame id."""
+    """Read the [frames, outputs] soft labels of these videos' frames, matched by video name and frame id."""
     with np.load(path) as stored:
         names, owners, frames = stored["video_names"], stored["video"], stored["frame"]
         chosen = []
@@ -79,7 +79,7 @@ def read_soft_labels(path: Path, videos: Sequence[Video]) -> np.ndarray:
 
 
 def mean_soft_labels(teachers: Sequence[Path], epochs: Sequence[int], videos: Sequence[Video]) -> np.ndarray:
-    """A running mean, so that memory does not grow with the number of teachers."""
+    """Average the soft labels over teachers and epochs, one file at a time so that memory use does not grow."""
     total = sum(read_soft_labels(soft_label_file(teacher, epoch), videos) for teacher in teachers for epoch in epochs)
     return np.asarray(total) / (len(teachers) * len(epochs))
 
@@ -87,7 +87,7 @@ def mean_soft_labels(teachers: Sequence[Path], epochs: Sequence[int], videos: Se
 def completed(
     hard: Mapping[str, np.ndarray], taught: Mapping[str, np.ndarray], vocabulary: Vocabulary
 ) -> dict[str, np.ndarray]:
-    """Targets of triplets and parts, with a teacher's probabilities wherever they were unknown.
+    """Return the triplet and part targets, with a teacher's probabilities filled in wherever they are unknown.
 
     The teacher's triplets are first made to agree with the parts that are known: they are divided by its own chance of
     a part that is there, and are 0 for one that is not. Where instruments are known, the other parts are then the

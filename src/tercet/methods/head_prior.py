@@ -1,4 +1,4 @@
-"""Fitting a trained model's head again, to convergence and under a Gaussian prior.
+"""Refitting a trained model's head to convergence, under a Gaussian prior.
 
 A few hundred steps leave a rare class's row mostly noise. The prior holds it to what its examples share, and counts for
 less as the examples grow in number.
@@ -17,7 +17,7 @@ _ITERATIONS = 150
 
 
 def _standardised(features: np.ndarray, spread: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The features less their mean, that mean, and the deviation of weights that would give logits such a spread."""
+    """Return the centred features, their mean, and the standard deviation of weights that give logits this spread."""
     centred = torch.tensor(features)
     mean = centred.mean(0)
     return centred, mean, spread / centred.sub_(mean).square().sum(-1).mean().sqrt().clamp(min=1e-6)
@@ -26,7 +26,7 @@ def _standardised(features: np.ndarray, spread: float) -> tuple[Tensor, Tensor, 
 def refit_head(
     model: FrameModel, features: np.ndarray, targets: np.ndarray, spread: float, local: np.ndarray | None = None
 ) -> None:
-    """Give the head its most probable weights, for [frames, D] features and [frames, rows] targets.
+    """Set the head to its most probable (MAP) weights, given [frames, D] features and [frames, rows] targets.
 
     Under the prior, what a row adds to its logit varies by `spread` from frame to frame, and by 1 in its bias. The same
     goes for an instrument head's reading of its [frames, instruments, width] `local` features.

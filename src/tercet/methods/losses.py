@@ -18,13 +18,13 @@ def _known(per_output: Tensor, targets: Tensor) -> Tensor:
 
 
 def summed_bce(logits: Tensor, targets: Tensor) -> Tensor:
-    """Binary cross-entropy, summed over classes and averaged over frames."""
+    """Return the binary cross-entropy, summed over classes and averaged over frames."""
     losses = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), reduction="none")
     return _known(losses, targets).sum(1).mean()
 
 
 def asymmetric(logits: Tensor, targets: Tensor, positive_gamma: float = 0.0, negative_gamma: float = 2.0) -> Tensor:
-    """TERL's equation (2), averaged over classes and frames.
+    """Return the asymmetric loss of TERL's equation (2), averaged over classes and frames.
 
     A soft target weights the equation's two branches. The focal weights take no gradient.
     """
@@ -38,7 +38,10 @@ LOSSES: dict[str, Loss] = {"bce": summed_bce, "asymmetric": asymmetric}
 
 
 def masked(per_output: Callable[[Tensor, Tensor], Tensor]) -> Loss:
-    """A loss from a user's function, which gives a [B, K] value for each logit and never sees an unknown target."""
+    """Wrap a user's function, which returns [B, K] losses, one per logit, as a loss that skips unknown targets.
+
+    The function never sees a NaN target.
+    """
 
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
         losses = per_output(logits, targets.nan_to_num())
@@ -52,7 +55,7 @@ def masked(per_output: Callable[[Tensor, Tensor], Tensor]) -> Loss:
 
 
 def loss_named(name: str, options: dict[str, Any]) -> Loss:
-    """A built-in loss, or a user's function or class."""
+    """Return the built-in loss with this name, or a loss made from a user's function or class."""
     if name in LOSSES:
         return LOSSES[name]
     if isinstance(found := plugins.resolve(name), type):

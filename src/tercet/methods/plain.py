@@ -15,7 +15,7 @@ from tercet.training.loop import Objective
 
 
 def prior_logits(targets: np.ndarray) -> Tensor:
-    """The logit of each class's frequency among the [frames, classes] targets that are known."""
+    """Return the logit of each class's frequency among the [frames, classes] targets that are known."""
     positives, known = np.nansum(targets, axis=0, dtype=np.float64), np.isfinite(targets).sum(axis=0)
     return torch.as_tensor(np.log((positives + 1) / (known - positives + 1))).float()
 
@@ -28,7 +28,7 @@ def start_at_prior(head: torch.nn.Linear, targets: np.ndarray) -> None:
 
 
 class FrameObjective(Objective):
-    """What a frame model is trained on. A method is a subclass that overrides `terms`, and perhaps `after_step`.
+    """The training objective of a frame model. A method subclasses it, overriding `terms` and perhaps `after_step`.
 
     Any modules that a subclass adds are trained too, and are not part of the finished model.
     """
@@ -48,7 +48,7 @@ class FrameObjective(Objective):
         return self.terms(batch, self.run(augment(batch.pixels, batch.views[0], self.runtime)))
 
     def terms(self, batch: FrameBatch, encoded: Encoded) -> dict[str, Tensor]:
-        """Loss terms by name, each a mean over the frames times `batch.share`.
+        """Return the loss terms by name, each a mean over the frames multiplied by `batch.share`.
 
         `encoded` has the model's `features`, and each output's logits by the names that `batch.targets` has.
         """

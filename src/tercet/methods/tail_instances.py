@@ -1,4 +1,4 @@
-"""TERL's tail instances in a batch, which may be only a part of its step."""
+"""TERL's tail instances in a batch, which may be only one part of a training step."""
 
 from typing import NamedTuple
 
@@ -8,14 +8,14 @@ from tercet.training.batches import FrameBatch
 
 
 class TailInstances(NamedTuple):
-    """An instance is a frame with one of its tail triplets."""
+    """The tail instances of a batch. An instance is a frame paired with one of its tail triplets."""
 
     step_triplets: np.ndarray
-    """Of all the step's instances."""
+    """The triplet index of every instance in the whole step."""
     own: slice
-    """Which of those are in this batch."""
+    """The slice of the step's instances that are in this batch."""
     frames: np.ndarray
-    """Of this batch's instances, as its rows."""
+    """The frame of each of this batch's instances, as a row index into the batch."""
 
     @classmethod
     def of(cls, batch: FrameBatch, is_tail: np.ndarray) -> "TailInstances":
@@ -29,5 +29,5 @@ class TailInstances(NamedTuple):
 
     @property
     def share(self) -> float:
-        """Of the step's instances."""
+        """This batch's share of the step's instances."""
         return len(self.frames) / max(len(self.step_triplets), 1)

@@ -24,7 +24,7 @@ from tercet.training.settings import Settings
 class _Training(Settings):
     select: Literal["last", "best"] = "best"
     part_weight: float = Field(0.1, ge=0)
-    """Of the instrument, verb and target terms, against the triplets'."""
+    """The weight of the instrument, verb and target loss terms, relative to the triplet term."""
 
     def custom(self) -> Custom:
         return {}
@@ -57,7 +57,7 @@ class DecoderSettings(_Training, DecoderSpec):
 
 class CustomSettings(_Training):
     kind: str
-    """A `WindowModel`, as module:Name."""
+    """A user's own `WindowModel` subclass, as module:Name."""
     window: int = Field(16, ge=2, le=512)
     options: dict[str, Any] = {}
     epochs: int = Field(10, ge=1)
@@ -91,7 +91,7 @@ TemporalSettings = Annotated[
 
 
 def positive_weights(targets: np.ndarray) -> np.ndarray:
-    """Median-frequency balancing of a part's [frames, classes] targets. A class that never occurs gets 1."""
+    """Return median-frequency class weights for a part's [frames, classes] targets. An absent class gets 1."""
     counts = np.asarray(np.nansum(targets, axis=0, dtype=np.float32))
     return (
         np.where(counts > 0, np.median(counts[counts > 0]) / np.maximum(counts, 1), 1) if counts.any() else counts + 1

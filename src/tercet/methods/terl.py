@@ -1,4 +1,4 @@
-"""Tail-Enhanced Representation Learning (Gui and Wang, MICCAI 2024) as an objective for the one loop."""
+"""Tail-Enhanced Representation Learning (Gui and Wang, MICCAI 2024) as an objective for the training loop."""
 
 import copy
 from collections.abc import Callable
@@ -40,11 +40,14 @@ class TerlSettings(Settings):
     momentum: float = Field(0.999, ge=0, le=1)
     head_share: float = Field(HEAD_SHARE, gt=0, le=1)
     warmup_epochs: int = Field(1, ge=0)
-    """Epochs in which only the part heads and the contrastive term train."""
+    """The number of initial epochs in which the triplet, tail and prototype loss terms are left out."""
 
 
 class TailBranch(nn.Module):
-    """Equation (3), pooled first. A 1 × 1 convolution and a mean commute, and the mean of a CAM is its logit."""
+    """The tail branch of equation (3), computed on pooled features.
+
+    Pooling first is equivalent: a 1 × 1 convolution commutes with a mean, and the mean of a CAM is its logit.
+    """
 
     def __init__(self, width: int, cam: bool) -> None:
         super().__init__()
@@ -52,20 +55,20 @@ class TailBranch(nn.Module):
         self.mix = nn.Linear(width + cam, width)
 
     def forward(self, features: Tensor, logits: Tensor, frames: Tensor, triplets: Tensor) -> Tensor:
-        """[B, D] and [B, K] of a batch, and [N] (frame, triplet) instances → [N, D] embeddings."""
+        """Return [N, D] embeddings of [N] (frame, triplet) instances, from [B, D] features and [B, K] logits."""
         own = [logits[frames, triplets, None]] if self.cam else []
         return self.mix(torch.cat([*own, features[frames]], dim=1))
 
 
 class Terl(FrameObjective):
-    """The classification terms, plus the tail branch, instance-level contrast and prototypes: equation (1)."""
+    """TERL's objective, equation (1): classification plus the tail, instance-level contrast and prototype terms."""
 
     uses_all_parameters = False
 
     def __init__(
         self, model: FrameModel, loss: Loss, runtime: Runtime, settings: TerlSettings, shares: np.ndarray, epochs: int
     ) -> None:
-        """`shares` is each triplet's share of the training frames."""
+        """Set up the tail branch, key encoder and bank. `shares` is each triplet's share of the training frames."""
         super().__init__(model, loss, runtime)
         vocabulary = model.layout.vocabulary
         self.settings = settings
@@ -128,7 +131,7 @@ class Terl(FrameObjective):
         return {name: value for name, value in terms.items() if name not in waiting}
 
     def _instance_terms(self, embeddings: Tensor, step_triplets: Tensor, own: slice, seed: int) -> dict[str, Tensor]:
-        """The embeddings are those of `own`, among all the step's tail instances."""
+        """Return the tail, contrast and prototype terms. `embeddings` is the slice `own` of the step's instances."""
         settings, triplets, queries = self.settings, step_triplets[own], normalize(embeddings)
         scores = self.model.classify(embeddings)[:, : len(self.is_tail)]
         terms = {"tail": self.loss(scores, torch.zeros_like(scores).scatter_(1, triplets[:, None], 1.0))}
@@ -146,7 +149,7 @@ class Terl(FrameObjective):
 
     @torch.no_grad()
     def keys(self, batch: FrameBatch, frames: np.ndarray, triplets: np.ndarray) -> Tensor:
-        """Each instance's embedding by the key encoder, from the second view of its frame."""
+        """Return each instance's embedding by the key encoder, from the second view of its frame."""
         needed, rows = np.unique(frames, return_inverse=True)
         encoded = self.run_keys(augment(batch.pixels[needed], batch.views[1].of(needed), self.runtime))
         features, logits = encoded["features"], encoded["logits"]
@@ -163,7 +166,7 @@ class Terl(FrameObjective):
 
     @torch.no_grad()
     def after_step(self, world: World = SINGLE_PROCESS) -> None:
-        """The bank changes only now, when the backward pass no longer reads it."""
+        """Update the key encoder, and add the step's keys to the bank now that the backward pass no longer reads it."""
         if self._new_keys:
             # Each process has filled its own rows, which may be none, and left the others zero.
             self.bank.add(world.all_reduce(self._new_keys[0]), self._new_keys[1])

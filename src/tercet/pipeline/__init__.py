@@ -1,1 +1,1 @@
-"""From a recipe, through stages, to a run folder."""
+"""The training pipeline, which runs a recipe as stages and writes the results to a run folder."""

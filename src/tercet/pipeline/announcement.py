@@ -1,4 +1,4 @@
-"""Saying what a run will do, before it starts."""
+"""The summary that is printed before a run starts: its data, its stages, and the disk and time that it needs."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Putting finished members together as a model, with its card and its thresholds."""
+"""Assembly of trained members into a saved model, with its model card and decision thresholds."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +24,10 @@ from tercet.vocabulary import NO_ACTIONS
 
 
 def parents(recipe: Recipe, teacher: Path | None) -> list[Card]:
-    """The models that a run starts from or learns from. A foundation model's card has only its past."""
+    """Return the cards of the models that a run starts from or learns from.
+
+    A foundation model's card holds only its pre-training datasets and its licence.
+    """
     frames = recipe.frame_models()
     presets = {frame.backbone: frame.preset for frame in frames if frame.preset}
     return [read_spec(init).card for init in {teacher, *(frame.init for frame in frames)} if init] + [
@@ -34,7 +37,7 @@ def parents(recipe: Recipe, teacher: Path | None) -> list[Card]:
 
 
 def lookout_for(recipe: Recipe) -> Lookout | None:
-    """A parent model's, or a new one if the recipe downloads weights at all."""
+    """Return the `init` model's out-of-body classifier, or else a new one if the recipe downloads weights anyway."""
     members = recipe.each_member()
     for parent in (member.init for member in members if member.init and read_spec(member.init).lookout):
         return Stored(parent).lookout()
@@ -84,7 +87,7 @@ def _card(trained: Trained) -> Card:
 
 
 def _held_out(built: Built) -> Iterator[tuple[Validation, np.ndarray]]:
-    """Each set of videos that a member scored without learning from them, and its final scores of them."""
+    """Yield each set of videos that a member held out, together with the member's final scores for them."""
     if built.out_of_fold:
         files = {scores_file(built.out_of_fold.folder, n): fold for n, fold in enumerate(folds_of(built.inputs))}
     else:

@@ -1,4 +1,4 @@
-"""The rules behind settings that a recipe leaves at `auto`. None of them looks at the machine."""
+"""The rules that choose the settings that a recipe leaves at `auto`. None of them depends on the hardware."""
 
 from typing import Literal
 
@@ -7,19 +7,22 @@ import numpy as np
 from tercet.models.backbone import Traits
 
 Start = Literal["random", "backbone", "model"]
-"""What training starts from: nothing, a pretrained backbone, or a Tercet model with its head."""
+"""What training starts from: random weights, a pretrained backbone, or a Tercet model with its head."""
 
 _EPOCHS = 12
 _FRAMES_SEEN = 5_000, 1_000_000
-"""Over a whole run, at least and at most."""
+"""The fewest and the most frames that a whole run should train on, counted over all its epochs."""
 _MOST_EPOCHS = 50
 _SMALL, _LARGE = 2_000, 20_000
-"""Training frames: a few clips, and ten whole operations."""
+"""The training frames in a small dataset (a few clips) and in a large one (ten whole operations)."""
 _HEAD_RATE = 3e-3
 
 
 def choose(frames: int, start: Start, backbone: Traits, own_share: float = 1.0) -> dict[str, float | None]:
-    """Each setting that can be `auto`, for a dataset with so many training frames, and this share of each batch."""
+    """Choose a value for each setting that can be `auto`.
+
+    `frames` is the main dataset's number of training frames, and `own_share` is its share of each batch.
+    """
     largeness = float(np.interp(np.log(frames), np.log([_SMALL, _LARGE]), [0, 1]))
     # Batch normalisation undoes the scale of the weights before it, so they bear a far higher rate.
     rate = _HEAD_RATE if backbone.batch_norm else 4e-4

@@ -1,4 +1,4 @@
-"""From a recipe and a fold's videos, through stages, to a model's members."""
+"""Builds a model's members by running the stages that a recipe needs on a fold's videos."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +17,11 @@ from tercet.pipeline.teachers import Search, teach
 from tercet.records import Record
 
 _USUAL_SPREAD = 0.7
-"""For out-of-fold heads and those on given features, where the model's own has no `head_prior`."""
+"""The prior's spread for out-of-fold heads and heads on given features, when the recipe sets no `head_prior`."""
 
 
 class Choices(Record):
-    """What validation decided for one member."""
+    """The epochs that were chosen for one member on the validation videos."""
 
     epoch: int | None = None
     teacher_epochs: list[int] = []
@@ -34,11 +34,11 @@ class Built:
 
     settings: MemberSettings
     inputs: Inputs
-    """What its frame model learned from."""
+    """The data that the member's frame model was trained on."""
     frame: StageResult
     search: Search | None
     features: Path | None = None
-    """Those that its head was fitted again on."""
+    """The folder of the features on which the member's head was refitted."""
     temporal: StageResult | None = None
     out_of_fold: StageResult | None = None
 
@@ -56,7 +56,10 @@ class Built:
 
 @dataclass(frozen=True)
 class Trained:
-    """A model's members. `validated` are those that saw the validation videos: the same, or an earlier pass."""
+    """A model's trained members.
+
+    `validated` holds the members that were scored on any validation videos: `members` itself, or an earlier pass.
+    """
 
     recipe: Recipe
     members: list[Built]
@@ -64,7 +67,10 @@ class Trained:
 
 
 def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit: bool) -> Trained:
-    """With `refit`, the validation videos only make the choices, and the final model trains on them too."""
+    """Train every member of a recipe.
+
+    With `refit`, a first pass makes the choices on the validation videos, and the final pass trains on them too.
+    """
     members = recipe.distinct_members(has_phases=any(dataset.phases for dataset in inputs.datasets))
     labels = [f"member {number + 1}: " if len(members) > 1 else "" for number in range(len(members))]
     refit = refit and bool(inputs.validation)
@@ -81,7 +87,7 @@ def build(recipe: Recipe, inputs: Inputs, stages: Stages, prefix: str, *, refit:
 
 
 def _member(settings: MemberSettings, inputs: Inputs, stages: Stages, prefix: str, earlier: Choices | None) -> Built:
-    """`earlier` is what a pass with validation videos chose, if there was one."""
+    """Run one member's stages. `earlier` holds the choices of an earlier pass with validation videos, if any."""
     given = earlier or Choices()
     if from_features := settings.backbone == GIVEN_FEATURES:
         linear = GivenFeaturesStage(
@@ -126,7 +132,7 @@ def _frame_model(settings: MemberSettings, inputs: Inputs, stages: Stages, prefi
 
 
 def _with_soft_labels(student: FrameStage, settings: MemberSettings, stages: Stages, prefix: str) -> FrameStage:
-    """Give the student a teacher's labels. Unless a teacher is given, one is trained on the labels alone."""
+    """Give the student a teacher's soft labels. If no teacher is given, first train one on the labelled data."""
     inputs, teacher = (
         student.inputs,
         student.inputs.teacher or _labeller(student, settings, stages, f"{prefix}labelling "),

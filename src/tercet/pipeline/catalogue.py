@@ -14,12 +14,12 @@ def built_in(kind: str = "recipe") -> dict[str, Path]:
 
 
 def recipes(kind: str = "recipe") -> dict[str, str]:
-    """The built-in recipes, or sweeps, with their descriptions."""
+    """Return the description of each built-in recipe or sweep, by name."""
     return {name: read_yaml(path)["description"] for name, path in built_in(kind).items()}
 
 
 def find_file(name: PathLike, kind: str = "recipe") -> Path:
-    """The file of a built-in recipe or sweep, or the user's own."""
+    """Return the path of a built-in recipe or sweep, or of the user's own file."""
     known = built_in(kind)
     path = known.get(str(name).lower(), Path(name))
     if not path.is_file():

@@ -1,4 +1,4 @@
-"""How much disk a plan needs."""
+"""An estimate of the disk space that a planned run needs."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,18 +9,18 @@ from tercet.pipeline.feature_stages import head_rows
 from tercet.pipeline.frame_stage import FrameStage
 
 _CHECKPOINT = 3
-"""Times the weights: they, and the optimiser's two moments."""
+"""A checkpoint's size as a multiple of the weights' size: it holds the weights and the optimiser's two moments."""
 
 
 class Needs(NamedTuple):
-    """In bytes, roughly."""
+    """The approximate disk space, in bytes, that the run folder and the frame cache need."""
 
     run: int
     cache: int
 
 
 def disk_needs(stages: Iterable[FrameStage], at_once: int) -> Needs:
-    """`at_once` is how many stages run side by side."""
+    """Estimate the disk space that these stages need when `at_once` of them run in parallel."""
     kept, passing, cached = 0, [0], {}
     for stage in stages:
         backbone, spec, inputs = traits(stage.frame.backbone), stage.spec(), stage.inputs
@@ -29,7 +29,7 @@ def disk_needs(stages: Iterable[FrameStage], at_once: int) -> Needs:
         if stage.teaches:
             kept += 4 * stage.epochs * inputs.sizes[0] * rows
         elif not stage.only_scored:
-            # Its weights are there again with a new head, and in the model. An instrument has features of its own.
+            # Weights are stored here, with the refitted head, and in the model. Boxes add features per instrument.
             places = len(inputs.vocabulary.part(inputs.vocabulary.parts[0]).names) * ("boxes" in spec.outputs)
             kept += 3 * weights + 4 * len(head_rows(inputs)) * (backbone.width * (1 + places) + rows)
         for video in (*inputs.pictured, *inputs.validation):

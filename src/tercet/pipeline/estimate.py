@@ -1,4 +1,4 @@
-"""How long a plan's frame models will take to train, from a few timed frames."""
+"""An estimate of how long a plan's frame models will take to train, made by timing a few frames."""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from tercet.vocabulary import CHOLEC
 
 
 def training_seconds(stages: Sequence[FrameStage]) -> float | None:
-    """On one device, without what compiling costs and saves. None if the device is too small for the trial."""
+    """Estimate the seconds of training on one device, ignoring the cost and the gain of compiling.
+
+    Return None if the timing trial runs out of device memory.
+    """
     total = 0.0
     for stage in stages:
         settings, inputs = stage.frame, stage.inputs
@@ -35,7 +38,7 @@ def training_seconds(stages: Sequence[FrameStage]) -> float | None:
 
 @cache
 def _pace(spec: str, freeze: float, runtime: Runtime) -> tuple[float, float]:
-    """The seconds that a frame takes forwards and backwards."""
+    """Measure the seconds per frame of the forward pass and of the backward pass."""
     with runtime.repeatable():
         described = FrameSpec.model_validate_json(spec)
         model = FrameModel(described, CHOLEC, new_backbone(described.backbone, described, "none", 0))

@@ -1,4 +1,4 @@
-"""The stages after a frame model: its features, and a new head or a temporal model on them."""
+"""The stages that follow a frame model: feature extraction, head refitting and temporal model training."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ FEATURES = "features.npy"
 LOCAL = "local.npy"
 SCORES = "scores.npy"
 _MORE_FOR_HEAD = 4000
-"""Frames of each further dataset, at most."""
+"""The most frames that each further dataset contributes to refitting a head."""
 
 
 def trained_model(stage: StageResult, inputs: Inputs) -> FrameModel:
@@ -47,7 +47,7 @@ def trained_model(stage: StageResult, inputs: Inputs) -> FrameModel:
 
 
 def head_rows(inputs: Inputs) -> np.ndarray:
-    """The training rows that a head is fitted again on: all DATA's, and some of each further dataset's."""
+    """Return the training rows for refitting a head: all of the main dataset's, and a sample of each further one's."""
     sizes, starts = inputs.sizes, np.cumsum(inputs.sizes)
     more = [
         start + np.arange(0, size, size // _MORE_FOR_HEAD + 1) for start, size in zip(starts, sizes[1:], strict=False)
@@ -56,7 +56,7 @@ def head_rows(inputs: Inputs) -> np.ndarray:
 
 
 def head_data(model: FrameModel, folder: Path, inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pooled and local features that `write_features` saved, and the targets of the `head_rows`."""
+    """Load the pooled and local features that `write_features` saved, and the targets of the `head_rows`."""
     features = np.load(folder / FEATURES, mmap_mode="r")
     local = np.load(folder / LOCAL, mmap_mode="r") if model.locator else features[:, :0]
     return features, local, model.layout.joined(inputs.targets(model.layout))[head_rows(inputs)]
@@ -67,7 +67,7 @@ def write_features(
 ) -> None:
     """Save the pooled features and triplet probabilities of the `head_rows`, then of the validation frames.
 
-    `local` adds the features under any instrument maps.
+    With `local`, also save the features pooled under each instrument's map, if the model has such maps.
     """
     runtime.place(model)
     frames = inputs.frames([*inputs.pictured, *inputs.validation], model.spec.image_size)
@@ -113,7 +113,7 @@ class FeatureStage(Stage):
 
 @dataclass(frozen=True)
 class HeadStage(Stage):
-    """Its folder and result stand in for the frame model's."""
+    """The stage that refits a frame model's head. Its folder and result are then used in place of that model's."""
 
     kind = "head"
     label: str

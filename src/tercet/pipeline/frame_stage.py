@@ -45,7 +45,7 @@ def save_array(path: Path, array: np.ndarray) -> None:
 
 
 def shares_of(mix: Sequence[float], sizes: Sequence[int]) -> list[float]:
-    """Each further dataset's share of a batch. One with no frames has none."""
+    """Return each further dataset's share of a batch. A dataset with no frames gets a share of 0."""
     if sizes and len(mix) not in (1, len(sizes)):
         raise TercetError(f"mix: has {len(mix)} shares, for {counted(len(sizes), 'further dataset')}.")
     shares = mix if len(mix) > 1 else [mix[0] / (sum(map(bool, sizes)) or 1)] * len(sizes)
@@ -68,15 +68,15 @@ class FrameStage(Stage):
     frame: FrameSettings
     inputs: Inputs
     until: int | None = None
-    """Stop after this epoch, on the schedule of all of them."""
+    """The epoch after which to stop. The learning-rate schedule is still that of the full run."""
     teaches: bool = False
-    """Save soft labels after each epoch, in place of weights."""
+    """Whether to save soft labels after each epoch instead of the final weights."""
     only_scored: bool = False
-    """Save no weights: its validation AP is all that is wanted of it."""
+    """Whether to skip saving the weights, because only the validation AP is needed."""
     teachers: tuple[Path, ...] = ()
     teacher_epochs: tuple[int, ...] = ()
     member: MemberSettings | None = None
-    """What the finished model will do to these scores, and so what validation does."""
+    """The member whose smoothing and calibration are applied in validation, as they will be in the finished model."""
 
     @property
     def epochs(self) -> int:
@@ -131,7 +131,7 @@ class FrameStage(Stage):
             own = labels[: mixture.sizes[0]]
             objective = self._objective(model, own)
         self._soften(targets, model.layout)
-        # The whole schedule decides, so that a resumed run computes as the first did.
+        # Decide from the whole schedule, so that a resumed run compiles exactly when the first attempt did.
         if runtime.should_compile(mixture.steps * settings.batch_size * settings.epochs, settings.image_size):
             objective.use_compiler()
         sampler = Sampler(own)
@@ -155,7 +155,10 @@ class FrameStage(Stage):
         return FrameObjective(*given)
 
     def _soften(self, targets: dict[str, np.ndarray], layout: Layout) -> None:
-        """Give DATA's frames the teachers' labels, for each output that they have rows for. The rest stay hard."""
+        """Replace the main dataset's targets with the teachers' soft labels, for each output that the teachers score.
+
+        All other targets are left as they are.
+        """
         if self.teachers:
             soft = mean_soft_labels(self.teachers, self.teacher_epochs, self.inputs.train)
             theirs = Layout(self.inputs.vocabulary, FrameSpec(**read_stage(self.teachers[0])["result"]["spec"]).outputs)

@@ -26,7 +26,10 @@ _MOST_FOR_HEAD = 20_000
 
 @dataclass(frozen=True)
 class GivenFeaturesStage(Stage):
-    """Standardises the features and fits a linear head. Its folder serves as a frame model's and as its features'."""
+    """The stage that standardises a dataset's features and fits a linear head on them.
+
+    Later stages use its folder both as a frame model's folder and as a feature stage's folder.
+    """
 
     kind = "given-features"
     label: str
@@ -72,7 +75,7 @@ class GivenFeaturesStage(Stage):
         return {"epoch": None, "spec": spec.model_dump(mode="json")}
 
     def _gathered(self, file: Path) -> np.memmap:
-        """The labelled frames' rows, in one array on disk."""
+        """Gather the features of all labelled frames into one memory-mapped array on disk."""
         features, start = None, 0
         for video in self._videos:
             assert isinstance(video.source, FeatureFile)

@@ -28,46 +28,46 @@ class Inputs:
     train: tuple[Video, ...] = ()
     validation: tuple[Video, ...] = ()
     more: tuple[Dataset, ...] = ()
-    """Further datasets to train on, each with its own classes and rate."""
+    """Further datasets to train on, each with its own classes and frame rate."""
     unlabelled: Dataset | None = None
-    """Frames that only a student trains on, once it has `soft` labels."""
+    """Unlabelled frames, which only a student trains on, once a teacher has given them `soft` labels."""
     teacher: Path | None = None
     """A finished model to learn from."""
     soft: Path | None = None
-    """The stage whose targets take the place of the hard ones, for the outputs that it has."""
+    """The folder of the stage whose soft targets replace the hard ones, for the outputs that it covers."""
     compile: bool | None = None
     accumulate: int = 1
     decoded: dict[tuple[Video, int], CachedVideo] = field(default_factory=dict)
-    """Shared by a run's stages, so that each video's files are looked at once."""
+    """The cached frames by video and image size. A run's stages share them, so each video's files are checked once."""
 
     def __getstate__(self) -> dict[str, object]:
-        """Another process may be on another machine, with a cache of its own."""
+        """Pickle without `decoded`, since the receiving process may be on another machine with its own frame cache."""
         return vars(self) | {"decoded": {}}
 
     @property
     def datasets(self) -> list[Dataset]:
-        """All that is trained on, DATA first."""
+        """All the training datasets, with the main dataset first."""
         return [Dataset(Path(), "", self.vocabulary, self.fps, list(self.train), self.phases), *self.more]
 
     @property
     def pictured(self) -> list[Video]:
-        """Their videos that have pictures, in the order of the training rows."""
+        """The training videos that have pictures, in the order of the training rows."""
         return [video for dataset in self.datasets for video in dataset.videos if video.source]
 
     @property
     def sizes(self) -> list[int]:
-        """Each dataset's training rows."""
+        """The number of training rows in each dataset."""
         return [sum(len(video.frames) for video in dataset.videos if video.source) for dataset in self.datasets]
 
     def without_more(self) -> "Inputs":
         return replace(self, more=(), soft=None)
 
     def with_unlabelled(self, soft: Path | None = None) -> "Inputs":
-        """With any such frames as the last of the further datasets."""
+        """Return a copy with these `soft` labels, and with any unlabelled frames as the last further dataset."""
         return replace(self, more=(*self.more, *filter(None, [self.unlabelled])), soft=soft)
 
     def targets(self, layout: Layout) -> dict[str, np.ndarray]:
-        """Each output's targets for the training rows."""
+        """Return each output's targets for the training rows."""
         videos = [(dataset, video) for dataset in self.datasets for video in dataset.videos if video.source]
         return {
             name: np.load(soft_file(self.soft, name))
@@ -88,14 +88,14 @@ class Inputs:
         return [self.decoded[video, size] for video in videos]
 
     def frames(self, videos: Sequence[Video], size: int) -> Frames:
-        """A picture for each of their labelled frames."""
+        """Return the cached picture of every labelled frame of these videos."""
         cached = self.cached(videos, size)
         if changed := [video.name for video, each in zip(videos, cached, strict=True) if each.video is not video]:
             raise TercetError(f"{listing(changed)}: has frames that no longer decode. Run the command again.")
         return Frames(cached)
 
     def undamaged(self, size: int) -> "Inputs":
-        """Without the frames that do not decode, which only decoding them all can tell."""
+        """Return a copy without the frames that fail to decode. Finding them means decoding every frame."""
         videos = [
             video
             for video in (*self.with_unlabelled().pictured, *self.validation)

@@ -1,4 +1,4 @@
-"""One call of `train`: its folds, each built, predicted and scored in the run's folder."""
+"""The work of one `train` call: each fold is trained, predicted and scored in the run's folder."""
 
 import os
 from collections.abc import Sequence
@@ -54,14 +54,14 @@ class Job:
         self.overlap = Overlap(self.inputs, recipe.each_member()[0].image_size)
 
     def lock(self) -> FileLock:
-        """Folds of one run may be trained by separate commands at once."""
+        """Return the run folder's lock, which is needed because separate commands may train its folds at once."""
         return FileLock(self.folder / ".lock")
 
     def fold_folder(self, number: int) -> Path:
         return self.folder / f"fold-{number}" if len(self.folds) > 1 else self.folder
 
     def teacher_of(self, number: int) -> Path | None:
-        """The model given or, of a run with folds, that of the same fold."""
+        """Return the folder of a fold's teacher: the given model or, if a run with folds was given, its same fold."""
         if self.teacher is None:
             return None
         own = self.teacher / f"fold-{number}"
@@ -132,7 +132,7 @@ class Job:
         return PredictStage(label, model, self.folds[number - 1].test, self.recipe)
 
     def _kept(self, number: int) -> FoldRecord | None:
-        """A fold that other versions of the methods finished. An upgrade does not train it again."""
+        """Return a fold's record if other versions of the methods finished it, so an upgrade does not retrain it."""
         finished = read_run(self.folder).folds.get(number)
         if finished is None or not finished.is_from_other_methods:
             return None

@@ -16,11 +16,11 @@ from tercet.pipeline.validation import Validation
 from tercet.training.distributed import SINGLE_PROCESS, World
 
 _RIDGE = 0.1
-"""As a share of the features' mean variance."""
+"""The ridge penalty, as a share of the mean diagonal of the centred features' Gram matrix."""
 
 
 def linear_student_ap(features: np.ndarray, soft_labels: Iterable[np.ndarray], validation: Validation) -> list[float]:
-    """The validation AP of a ridge regression onto each set of soft labels.
+    """Return the validation AP of a ridge regression onto each set of soft labels.
 
     `features` holds the training frames, then the validation frames. All the students share one matrix inverse.
     """
@@ -35,7 +35,10 @@ def linear_student_ap(features: np.ndarray, soft_labels: Iterable[np.ndarray], v
 
 @dataclass(frozen=True)
 class LinearStudents(Stage):
-    """Costs one pass of the student's starting backbone over the frames, whatever the number of epochs."""
+    """The stage that scores each teacher epoch with a linear student.
+
+    It costs one pass of the student's initial backbone over the frames, however many epochs there are.
+    """
 
     kind = "search"
     label: str

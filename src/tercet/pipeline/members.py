@@ -1,4 +1,4 @@
-"""The settings of one member of a model: its frame model, and what comes before and after that."""
+"""The settings of one member of a model: its frame model, its teachers, and the steps after the frame model."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -34,7 +34,7 @@ class FrameSettings(Settings):
     """`pretrained`, `none`, or a checkpoint that has the backbone's weights: a file, or hf-hub:OWNER/NAME/FILE."""
     mean: tuple[_Level, _Level, _Level] | None = None
     std: tuple[_Spread, _Spread, _Spread] | None = None
-    """The normalisation that those weights expect, for colours from 0 to 1. By default, that of the backbone's own."""
+    """`mean` and `std` normalise colours from 0 to 1 as `weights` expects. They default to the backbone's own."""
     init: str | None = None
     """A Tercet model to fine-tune."""
     image_size: int = Field(224, ge=16, le=2048)
@@ -44,24 +44,24 @@ class FrameSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     drop_path: float = Field(0.0, ge=0, lt=1)
     freeze: float = Field(0.0, ge=0, le=1)
-    """The share of the backbone's blocks, from the input on, that do not learn."""
+    """The share of the backbone's blocks that are frozen, counted from the input."""
     residual: float | None = Field(None, ge=0)
-    """Compose each triplet from its parts, and add this much of its own evidence."""
+    """If set, each triplet's logit is composed from its parts, and its own evidence is added with this weight."""
     select: Literal["last", "best"] = "last"
     outputs: tuple[str, ...] = ()
-    """What to learn beside the triplets, wherever a dataset labels it: some outputs' names, or `all`."""
+    """The names of the outputs to learn besides the triplets, or `all`. Each is learned where a dataset labels it."""
     phase: bool = False
-    """Learn phases, and refuse data without them."""
+    """Whether to learn surgical phases, and to refuse data that has no phase labels."""
     mix: tuple[Annotated[float, Field(ge=0)], ...] = (0.375,)
     """The share of each batch that comes from further datasets: one number for all together, or one for each."""
     loss: str = "bce"
-    """One of `LOSSES`, or module:Name."""
+    """The classification loss: a name from `LOSSES`, or a user's own as module:Name."""
     loss_options: dict[str, Any] = {}
     objective: str | None = None
-    """A `FrameObjective`, as module:Name."""
+    """A user's own `FrameObjective` subclass, as module:Name."""
     objective_options: dict[str, Any] = {}
     sampler: str | None = None
-    """A `Sampler`, as module:Name."""
+    """A user's own `Sampler` subclass, as module:Name."""
     sampler_options: dict[str, Any] = {}
     optimizer: OptimizerSettings = OptimizerSettings()
     augment: Augment = Augment()
@@ -71,12 +71,12 @@ class FrameSettings(Settings):
 
     @property
     def preset(self) -> Preset | None:
-        """The foundation model that it starts from."""
+        """The preset of the foundation model that training starts from, if there is one."""
         return PRESETS.get(self.backbone) if self.weights != "none" and not self.init else None
 
     @property
     def picture_size(self) -> int | None:
-        """None for a model that reads features."""
+        """The image size in pixels, or None for a model that reads features."""
         return None if self.backbone == GIVEN_FEATURES else self.image_size
 
     def learns(self, output: str) -> bool:
@@ -112,24 +112,27 @@ class UnlabelledSettings(Settings):
     """How to learn from unlabelled video, if there is any."""
 
     frames: int | None = Field(None, ge=1, le=1_000_000)
-    """The budget. By default, three for each labelled frame."""
+    """The most unlabelled frames to learn from. The default is three for each labelled frame, up to 100,000."""
     share: float = Field(0.375, gt=0, lt=1)
-    """Of each of the student's batches."""
+    """The share of each of the student's batches that is unlabelled frames."""
     teacher: dict[str, Any] = {}
     """The settings in which the teacher differs from the student."""
 
 
 class MemberSettings(FrameSettings):
-    """A frame model, with the teachers before it and the temporal model after it."""
+    """The settings of a frame model, of the teachers that it learns from, and of the temporal model after it."""
 
     distill: DistillSettings | None = None
     head_prior: float | None = Field(None, gt=0)
-    """Fit the trained head again, under a prior that expects logits to vary by this much."""
+    """If set, the trained head is refitted under a prior that expects logits to vary by this much."""
     temporal: TemporalSettings | None = None
     smoothing: SmoothingSettings | None = None
-    """Where there is no temporal model."""
+    """How to smooth the scores over time. It applies only when there is no temporal model."""
     calibrate: bool = False
-    """Likewise: weigh the pictures against what the labels say is usual, and fit thresholds even with no validation."""
+    """Whether to calibrate scores against the labels' class frequencies, and fit thresholds even without validation.
+
+    It applies only when there is no temporal model.
+    """
     unlabelled: UnlabelledSettings = UnlabelledSettings()
 
     def frame(self, changes: Mapping[str, Any] | None = None) -> FrameSettings:
@@ -140,7 +143,7 @@ class MemberSettings(FrameSettings):
         return self.frame(self.distill.teacher)
 
     def spec(self, frame: FrameSpec, inputs: Inputs) -> MemberSpec:
-        """The finished member, around a frame model that learned from these inputs."""
+        """Return the spec of the finished member, given a frame model that was trained on these inputs."""
         phases = frame.outputs.get("phase", ())
         if self.temporal:
             return MemberSpec(frame=frame, temporal=self.temporal.spec(), phases=phases)

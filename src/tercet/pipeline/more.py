@@ -1,4 +1,4 @@
-"""The further datasets of `train DATA MORE...`: what each can teach, and which of its videos a fold must not see."""
+"""The further datasets of `train DATA MORE...`: which labels each adds, and which videos a fold must leave out."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,13 +20,13 @@ from tercet.pipeline.start import further_outputs
 from tercet.vocabulary import class_key
 
 _SMALLEST_HASHED = 96
-"""Pixels. A smaller copy has lost the detail that a hash is made of."""
+"""The smallest image size, in pixels, at which frames are hashed. Smaller ones lack the detail that a hash needs."""
 _PROBES = 8
-"""An unlabelled video is probed so often that any held-out video within it gets this many."""
+"""An unlabelled video is sampled densely enough to take this many frames from any held-out video inside it."""
 
 
 def usable(more: Sequence[PathLike | Dataset], data: Dataset, recipe: Recipe) -> list[Dataset]:
-    """Read them, and refuse one that is broken, repeated, or has nothing for this recipe to learn."""
+    """Load the further datasets, refusing any that is broken, repeated, or has no label that the recipe learns."""
     datasets: list[Dataset] = []
     for each in more:
         checked = check(each, fps=recipe.fps)
@@ -57,7 +57,7 @@ def _teaches(dataset: Dataset, layout: Layout) -> bool:
 
 
 def matches(dataset: Dataset, inputs: Inputs) -> Iterator[str]:
-    """Sentences on a further dataset's size, and on which of its names the model has."""
+    """Yield sentences that give a further dataset's size, and say which of its class names match the model's."""
     videos, ours, theirs = dataset.videos, inputs.vocabulary, dataset.vocabulary
     counts = [counted(len(videos), "video"), counted(sum(len(video.frames) for video in videos), "frame")]
     boxes = sum(len(video.boxes or ()) for video in videos)
@@ -84,17 +84,17 @@ def matches(dataset: Dataset, inputs: Inputs) -> Iterator[str]:
 
 
 class Overlap:
-    """Finds DATA's operations among the further datasets, by official id, patient, or labelled pictures."""
+    """Finds the main dataset's operations among the further datasets, by official id, patient or labelled frames."""
 
     def __init__(self, inputs: Inputs, image_size: int) -> None:
-        """The pictures come from the frame cache, at the size that training needs them at anyway."""
+        """Compare pictures from the frame cache, at the size that training needs anyway if it is big enough to hash."""
         self.inputs, self.image_size = inputs, max(image_size, _SMALLEST_HASHED)
         self._datasets = [*inputs.more, *filter(None, [inputs.unlabelled])]
         self._rates = {video: dataset.fps for dataset in self._datasets for video in dataset.videos}
         self._identity, self._relation = cache(self._identity_of), cache(self._relation_of)
 
     def _identity_of(self, video: Video) -> tuple[Identity, Identity]:
-        """The one that a model's card holds, and one of all its labelled frames."""
+        """Return two identities of a video: the brief one that a model card holds, and one of all labelled frames."""
         assert video.source is not None
         brief = identify(video.source, self._rates.get(video, self.inputs.fps))
         return brief, self.inputs.cached([video], self.image_size)[0].identity()
@@ -111,7 +111,7 @@ class Overlap:
         return "has the patient of" if theirs.patient and theirs.patient == ours.patient else None
 
     def left_out(self, fold: Fold) -> dict[Video, str]:
-        """A sentence for each further video that the fold must not train on."""
+        """Return the further videos that a fold must not train on, each with a sentence that says why."""
         # Only a few frames of an unlabelled video are picked, and they could all miss a short held-out stretch of it.
         shortest = min((len(video.frames) for video in fold.validation + fold.test), default=0)
         every = 2 ** int(math.log2(max(shortest / max(self.inputs.fps, 1) / _PROBES, 1)))
@@ -125,7 +125,7 @@ class Overlap:
         }
 
     def inputs_of(self, fold: Fold) -> Inputs:
-        """All that the fold may read."""
+        """Return the inputs that a fold may read, without the further videos that overlap its held-out ones."""
         dropped, count = self.left_out(fold), len(self.inputs.more)
         kept = [replace(each, videos=[v for v in each.videos if v not in dropped]) for each in self._datasets]
         unlabelled = next((each for each in kept[count:] if each.videos), None)

@@ -25,7 +25,10 @@ _ENOUGH_FRAMES = 20_000
 
 
 def folds_of(inputs: Inputs) -> list[Inputs]:
-    """Each holds some training videos out, as its `validation`. None do where there is one video or patient."""
+    """Split the training videos into folds, each of which holds some of them out as its `validation`.
+
+    Return no folds if there is only one video or patient.
+    """
     groups: list[list[Video]] = []
     for group in by_patient(inputs.train):
         if len(groups) < 2 or sum(len(video.frames) for each in groups for video in each) < _ENOUGH_FRAMES:
@@ -35,7 +38,10 @@ def folds_of(inputs: Inputs) -> list[Inputs]:
 
 
 def scored_by(folds: list[Inputs], inputs: Inputs) -> Inputs:
-    """With only the training videos that these folds hold out. Soft labels are of all of them, or none."""
+    """Return the inputs with only the training videos that these folds hold out.
+
+    Soft labels cover all the training videos, so they are dropped if any video is.
+    """
     videos = tuple(video for video in inputs.train if any(video in fold.validation for fold in folds))
     return inputs if videos == inputs.train else replace(inputs, train=videos, soft=None)
 
@@ -46,7 +52,7 @@ class OutOfFoldStage(Stage):
     label: str
     frame_model: StageResult
     features: Path
-    """Of the videos that are `scored_by` the folds."""
+    """The folder with the features of the videos that `scored_by` keeps."""
     inputs: Inputs
     spread: float
 

@@ -1,4 +1,4 @@
-"""Changing nested settings: by a recipe that extends another, by a member, and by `--set`."""
+"""Overrides of nested settings, as made by a recipe that extends another, by a member, and by `--set`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Groups merge key by key, but one of another `kind` replaces the old."""
+    """Merge changes into nested settings, key by key. A group with a different `kind` replaces the old group."""
     result = dict(base)
     for key, value in changes.items():
         old = result.get(key)
@@ -53,7 +53,7 @@ def forget(settings: Any, path: Sequence[str]) -> None:
 
 
 def updated(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy with these values, by their dotted paths."""
+    """Return a copy of the settings with the changes applied. Each change is keyed by its dotted path."""
     try:
         config = OmegaConf.create(settings, flags={"allow_objects": True})
         for key, value in changes.items():
@@ -70,7 +70,7 @@ def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def mapped(settings: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
-    """A copy in which each value, at any depth, is `change(its key, it)`."""
+    """Return a copy of the settings in which each value, at any depth, is replaced by `change(key, value)`."""
     if isinstance(settings, dict):
         return {name: mapped(inner, change, name) for name, inner in settings.items()}
     if isinstance(settings, list):
@@ -79,6 +79,6 @@ def mapped(settings: Any, change: Callable[[str, Any], Any], key: str = "") -> A
 
 
 def with_code(settings: Any, change: Callable[[str], str]) -> Any:
-    """A copy in which each `module:Name` is changed."""
+    """Return a copy of the settings with `change` applied to each `module:Name` reference."""
     keys = "loss", "objective", "sampler", "kind"
     return mapped(settings, lambda key, value: change(value) if key in keys and plugins.is_reference(value) else value)

@@ -23,16 +23,19 @@ class Recipe(MemberSettings):
     """For an ensemble: the settings in which each member differs from the rest of the recipe."""
     average: Literal["probabilities", "logits"] = "probabilities"
     fps: float | None = Field(None, gt=0, le=240)
-    """The rate at which timed labels are sampled."""
+    """The rate, in frames per second, at which timed labels are sampled."""
     compile: bool | None = None
     accumulate: int = Field(1, ge=1)
-    """Take each batch in this many parts, to save memory. A GPU that runs out does so by itself."""
+    """The number of parts to split each batch into, to save memory. It is raised if a single GPU runs out."""
 
     _automatic: tuple[str, ...] = ()
     """The dotted paths of the settings left at `auto`. Until `settled`, they hold stand-in values."""
 
     def chosen(self, frames: int, *, mixed: bool = False) -> dict[str, float | None]:
-        """The `auto` settings for so many training frames, which may be `mixed` with further datasets' pictures."""
+        """Return the values of the `auto` settings for this many training frames.
+
+        `mixed` says that batches also hold frames from further datasets.
+        """
         if not self._automatic:
             return {}
         start: automatic.Start = "model" if self.init else "random" if self.weights == "none" else "backbone"
@@ -43,7 +46,7 @@ class Recipe(MemberSettings):
         return _checked(updated(self.model_dump(), self.chosen(frames, mixed=mixed)), self.name)
 
     def written(self) -> dict[str, Any]:
-        """Every setting, as a recipe file would give it."""
+        """Return every setting as a recipe file would give it, with `auto` for those that were left automatic."""
         return updated(self.model_dump(mode="json"), dict.fromkeys(self._automatic, "auto"))
 
     def each_member(self) -> list[MemberSettings]:
@@ -51,18 +54,18 @@ class Recipe(MemberSettings):
         return [MemberSettings(**merged(shared, changes)) for changes in self.members or [{}]]
 
     def frame_models(self) -> list[FrameSettings]:
-        """The members' and all their teachers'."""
+        """Return the frame model settings of every member and of all their teachers."""
         members = self.each_member()
         labellers = [member.frame(member.unlabelled.teacher) for member in members]
         return [*members, *labellers, *(member.teacher() for member in members if member.distill)]
 
     def distinct_members(self, *, has_phases: bool) -> list[MemberSettings]:
-        """Without those that this dataset would make the same as an earlier one."""
+        """Return the members, leaving out any that would be identical to an earlier one on this dataset."""
         members = [each.model_copy(update={"phase": each.phase and has_phases}) for each in self.each_member()]
         return [member for number, member in enumerate(members) if member not in members[:number]]
 
     def public(self) -> dict[str, Any]:
-        """The settings as a model stores them: without the paths of the user's machine, or any module's name."""
+        """Return the settings to store in a model, with local paths and module names removed."""
 
         def scrub(key: str, value: Any) -> Any:
             return "local" if key in ("weights", "init") and value and is_local(value) else value
@@ -96,7 +99,7 @@ def load_recipe(recipe: PathLike, overrides: Overrides = ()) -> Recipe:
 
 
 def recipe_of(settings: dict[str, Any], name: PathLike) -> Recipe:
-    """Check settings, some of which may be `auto`. Those that are missing take their defaults."""
+    """Validate settings, some of which may be `auto`, and return the recipe. Missing ones take their defaults."""
     given = dict(dotted(settings))
     # The smallest dataset has the longest schedule, so these refuse nothing that some dataset would allow.
     stand_ins = automatic.choose(1, "backbone", Traits(batch_norm=True, grids=True, drop_path=False))

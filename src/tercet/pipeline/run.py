@@ -1,4 +1,4 @@
-"""The run folder: what was asked for, and what came of it."""
+"""The record in a run folder: the settings and data that were asked for, and each finished fold's results."""
 
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,9 @@ class FoldRecord(Record):
     """Each stage's label, by its folder's name."""
     searches: list[Search] = []
     mean_ap: dict[str, float | None] | None = None
-    """On the test videos, under the official protocol."""
+    """The mean APs on the test videos, under the official protocol."""
     methods: dict[str, int] = {}
-    """The versions that trained it. Version 1 of a run does not say."""
+    """The version of each method that trained this fold. It is empty in version 1 of the run format."""
     left_out: list[str] = []
     """A sentence for each video of a further dataset that is one of this fold's test or validation operations."""
 
@@ -41,15 +41,15 @@ class RunRecord(Record):
     """The names of the unlabelled videos that frames were picked from."""
     teacher: str | None = None
     data_id: str
-    """Recognises the datasets after a move."""
+    """A digest of the videos and their labels, which identifies the datasets even after they are moved."""
     split: list[dict[str, list[str]]] | None
     stage_folder: str = "stages"
-    """Relative to the run."""
+    """The path of the stage folder, relative to the run folder."""
     folds: dict[int, FoldRecord] = {}
-    """The finished ones, by number."""
+    """The finished folds, by number."""
 
     def work(self) -> dict[str, Any]:
-        """The settings that decide its models. One that was added since it was written has its default."""
+        """Return the settings that determine the run's models. A setting that the record lacks takes its default."""
         settings = recipe_of(self.recipe, self.recipe.get("name", "")).written()
         return {key: value for key, value in settings.items() if key not in _WORDING}
 
@@ -62,7 +62,7 @@ def read_run(folder: Path) -> RunRecord:
 
 
 def claim(folder: Path, wanted: RunRecord) -> RunRecord:
-    """The record to carry on with. Refuses a folder in which that would replace someone's work."""
+    """Return the run record to continue with, refusing a folder in which the run would overwrite other work."""
     if not (folder / RUN_FILE).exists():
         if folder.is_dir() and (found := children(folder)):
             raise TercetError(

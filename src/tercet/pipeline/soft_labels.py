@@ -1,4 +1,4 @@
-"""The stage in which a teacher labels what nobody did: unlabelled frames, and the gaps in partial labels."""
+"""The stage in which a teacher labels the unlabelled frames and fills the gaps in partial labels."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ from tercet.runtime import Runtime
 from tercet.training.distributed import SINGLE_PROCESS, World
 
 _GIVEN_TEACHERS_SAY = 0.5
-"""In a target that is labelled too. A teacher that the run itself trains has none there."""
+"""The weight of a given teacher in a target that also has a label. A teacher that the run trains gets 0 there."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class SoftLabelStage(Stage):
     kind = "soft-labels"
     label: str
     teacher: StageResult | Path
-    """A frame model of this run, or a finished model."""
+    """The teacher: a frame model of this run, or the folder of a finished model."""
     inputs: Inputs
-    """With any unlabelled videos."""
+    """The student's inputs, including any unlabelled videos."""
     student: FrameSettings
 
     def settings(self) -> dict[str, Any]:
@@ -70,7 +70,11 @@ class SoftLabelStage(Stage):
         return {}
 
     def _taught(self, layout: Layout, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """The members' mean probability for each of the student's rows, or NaN, and the first one's boxes."""
+        """Run the teacher on these rows, and return its members' weighted mean probabilities and any boxes.
+
+        The probabilities follow the student's layout, with NaN where the teacher gives none. The boxes come from the
+        first member that predicts them.
+        """
         runtime, boxes = Runtime.choose(self.student.device, self.student.precision, False), None
         total, weights = np.zeros((count, len(layout)), np.float32), np.zeros(len(layout), np.float32)
         for model, weight in self._frame_models():
@@ -96,7 +100,7 @@ class SoftLabelStage(Stage):
 
 
 def _in_own_instruments(boxes: np.ndarray, theirs: Layout, ours: Layout) -> np.ndarray:
-    """With our index of each box's instrument, and no score for one that we lack."""
+    """Renumber each box's instrument into our vocabulary, and zero the score of a box whose instrument we lack."""
     part = ours.vocabulary.parts[0]
     kinds = (theirs.rows_in(ours)[theirs.heads[part]] - ours.heads[part].start)[boxes[..., 0].astype(int)]
     return np.dstack([kinds, boxes[..., 1] * (kinds >= 0), boxes[..., 2:]])

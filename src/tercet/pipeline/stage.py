@@ -30,22 +30,22 @@ class Stage:
 
     @property
     def epochs(self) -> int:
-        """Of a frame model, for the plan."""
+        """The number of frame model epochs that this stage adds to the plan."""
         return 0
 
     def detail(self) -> str:
-        """A few words for the plan."""
+        """Return a few words that describe this stage in the printed plan."""
         return ""
 
     def settings(self) -> dict[str, Any]:
-        """What decides the outcome, with earlier stages named by their folders.
+        """Return the settings that determine the stage's result, with earlier stages named by their folders.
 
         Settings at their defaults are left out, so that adding a setting changes no key.
         """
         raise NotImplementedError
 
     def methods(self) -> list[str]:
-        """The names, in `METHOD_VERSIONS`, of the methods that it uses."""
+        """Return the names, from `METHOD_VERSIONS`, of the methods that the stage uses."""
         return [self.kind]
 
     def key(self) -> str:
@@ -53,7 +53,7 @@ class Stage:
         return f"{self.kind}-{digest(versions, self.settings(), self.content())[:12]}"
 
     def content(self) -> object:
-        """Hashes of the data that it reads. Finding them may mean decoding frames."""
+        """Return hashes of the data that the stage reads. Computing them may mean decoding frames."""
         return None
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
@@ -61,7 +61,7 @@ class Stage:
         raise NotImplementedError
 
     def guess(self) -> Result:
-        """A result that lets a plan go on without running anything."""
+        """Return a placeholder result, so that planning can continue without running the stage."""
         return {}
 
 
@@ -143,7 +143,7 @@ def read_stage(folder: Path) -> dict[str, Any]:
 
 
 class Plan(Stages):
-    """Stands in for the stage folder, and only lists what is asked of it."""
+    """A dry-run replacement for `Stages`, which lists the stages that are asked for and runs none of them."""
 
     def __init__(self) -> None:
         super().__init__(Path(), Workers())

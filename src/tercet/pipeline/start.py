@@ -1,4 +1,4 @@
-"""A frame model as its training starts: what it will give, and its first weights."""
+"""The initial state of a frame model: the outputs that it will have, and its starting weights."""
 
 import hashlib
 from pathlib import Path
@@ -23,7 +23,7 @@ from tercet.vocabulary import Vocabulary
 
 
 def start_id(settings: FrameSettings) -> str:
-    """What the first weights are, wherever their file is."""
+    """Return an identifier of the starting weights that does not depend on where their file is."""
     if settings.init:
         return read_spec(settings.init).card.id
     if not is_local(settings.weights):
@@ -33,7 +33,10 @@ def start_id(settings: FrameSettings) -> str:
 
 
 def readout_for(member: MemberSpec, settings: FrameSettings, inputs: Inputs) -> Readout:
-    """Counted from the labels. A student takes its teacher's tables, where they are of the same classes and phases."""
+    """Build a member's readout from label counts.
+
+    A student takes its teacher's tables instead, if the classes, phases, calibration and use of smoothing match.
+    """
     readout = counted_readout(member, inputs.datasets, _inherited_operations(settings, inputs.vocabulary))
     if inputs.teacher and (teacher := read_spec(inputs.teacher)).card.vocabulary == inputs.vocabulary:
         for number, theirs in enumerate(teacher.members):
@@ -48,7 +51,7 @@ def readout_for(member: MemberSpec, settings: FrameSettings, inputs: Inputs) -> 
 
 
 def _inherited_operations(settings: FrameSettings, vocabulary: Vocabulary) -> np.ndarray:
-    """For each triplet, how many operations may have shown it to the model in `init`."""
+    """Return, for each triplet, the most operations in which the `init` model can have seen it."""
     if settings.init is None:
         return np.zeros(len(vocabulary))
     card = read_spec(settings.init).card
@@ -58,7 +61,7 @@ def _inherited_operations(settings: FrameSettings, vocabulary: Vocabulary) -> np
 
 
 def further_outputs(settings: FrameSettings, inputs: Inputs) -> dict[str, Classes]:
-    """The classes of each output that is wanted, that a dataset or teacher has, and that the backbone can give."""
+    """Return the classes of each wanted output that a dataset or the teacher has and the backbone supports."""
     wanted = {output: output.classes(inputs.datasets) for output in FURTHER if settings.learns(output.name)}
     for member in read_spec(inputs.teacher).members if inputs.teacher else []:
         for output in (each for each, classes in wanted.items() if not classes and each.name in member.frame.outputs):
@@ -71,7 +74,7 @@ def further_outputs(settings: FrameSettings, inputs: Inputs) -> dict[str, Classe
 
 
 def planned_spec(settings: FrameSettings, inputs: Inputs) -> FrameSpec:
-    """What the trained model will be. Refuses settings that cannot work, before any work is done."""
+    """Return the spec that the trained model will have, refusing unworkable settings before any work is done."""
     head = {"outputs": further_outputs(settings, inputs), "residual": settings.residual}
     head |= settings.model_dump(include={"mean", "std"}, exclude_none=True)
     if settings.init is None:
@@ -89,11 +92,11 @@ def planned_spec(settings: FrameSettings, inputs: Inputs) -> FrameSpec:
             f"{settings.init}: is a {parent.backbone} at {parent.image_size} px, and a fine-tuned model stays so. "
             "Leave backbone and image_size unset."
         )
-    return parent.model_copy(update=head | {"antialias": True})  # As the frames that it now trains on are.
+    return parent.model_copy(update=head | {"antialias": True})  # Training frames are always antialiased.
 
 
 def new_model(settings: FrameSettings, inputs: Inputs) -> tuple[FrameModel, dict[str, np.ndarray]]:
-    """The model, and its hard targets."""
+    """Create a frame model with its starting weights, and return it with its training targets."""
     spec = planned_spec(settings, inputs)
     torch.manual_seed(settings.seed)
     name, weights = (spec.backbone, "none") if settings.init else (settings.backbone, settings.weights)

@@ -12,14 +12,14 @@ from tercet.training.loop import VALIDATION_AP
 
 GRID_STUDENT = "student of epoch"
 _SEED_STEP = 1000
-"""Between IESE's teachers, so that runs with neighbouring seeds share none."""
+"""The gap between the seeds of IESE's teachers, so that runs with neighbouring seeds share no teacher."""
 
 
 class Search(Record):
     """How a student's teachers were chosen. Each curve has a value for every teacher epoch."""
 
     teachers: list[str] = []
-    """Stage folders, the searched one first."""
+    """The names of the teachers' stage folders. The teacher whose epochs were searched comes first."""
     epochs: list[int] = []
     teacher_ap: list[float | None] = []
     student_ap: list[float | None] = []
@@ -29,7 +29,10 @@ class Search(Record):
 def teach(
     student: FrameStage, member: MemberSettings, stages: Stages, prefix: str, given: list[int]
 ) -> tuple[FrameStage, Search]:
-    """Give a student its teachers. With no epochs given, they are chosen on the validation videos."""
+    """Train a student's teachers, and return the student that learns from them, with the record of the search.
+
+    If no teacher epochs are given, they are chosen on the validation videos, where there are any.
+    """
     distill, settings = member.distill, member.teacher()
     assert distill is not None
     first = FrameStage(f"{prefix}teacher", settings, student.inputs, teaches=True)
@@ -65,7 +68,7 @@ def teach(
 
 
 def _grid(student: FrameStage, teacher: Path, epochs: int, stages: Stages, prefix: str) -> list[float | None]:
-    """The validation AP of a whole student for each of a teacher's epochs."""
+    """Train a full student on each epoch of a teacher, and return each student's validation AP."""
     students = [
         replace(student, label=f"{prefix}{GRID_STUDENT} {epoch}", teachers=(teacher,), teacher_epochs=(epoch,))
         for epoch in range(1, epochs + 1)

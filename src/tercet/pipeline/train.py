@@ -37,14 +37,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Run(Tabular):
-    """What `train` made. Folds count from 1; a run without folds has only number 1."""
+    """The result of `train`. Folds count from 1, and a run without folds has only number 1."""
 
     folder: Path
     models: dict[int, Path]
     evaluations: dict[int, Evaluation]
-    """Of the folds that have test videos."""
+    """The evaluation of each fold that has test videos, by fold number."""
     together: Evaluation | None = None
-    """Of all those folds' videos at once, as `evaluate` gives it. None for one fold, or folds that share a video."""
+    """The evaluation of all the folds' test videos together, as `evaluate` gives it.
+
+    It is None if there is only one fold, or if folds share a test video.
+    """
 
     @property
     def model(self) -> Path:
@@ -60,13 +63,13 @@ class Run(Tabular):
         return [{"fold": number, **each.mean_ap} for number, each in self.evaluations.items()]
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """Each fold's triplet AP."""
+        """Draw a bar chart of each fold's triplet AP."""
         return bars(
             {f"Fold {n}": each.mean_ap["ivt"] or 0 for n, each in self.evaluations.items()}, "Triplet AP (%)", axes
         )
 
     def summary(self) -> dict[str, tuple[float, float | None]]:
-        """Each AP's mean and sample standard deviation over the folds."""
+        """Return each AP's mean and sample standard deviation over the folds."""
         return over_folds([evaluation.mean_ap for evaluation in self.evaluations.values()])
 
 
@@ -87,11 +90,11 @@ def train(
 ) -> Run:
     """Train a recipe on a dataset. The same call again resumes, and repeats nothing that is finished.
 
-    `more` are further datasets, whose labels may be partial. They only train, and never with a held-out operation.
-    The same goes for `unlabelled` videos, frame folders, folders of them or datasets, which a teacher labels.
+    `more` are further datasets, whose labels may be partial. `unlabelled` are videos, frame folders, folders of them
+    or datasets, which a teacher labels. Both are used only for training, with any held-out operation left out.
     `teacher` is a finished model to learn from, or a run whose folds each teach the same fold of this one.
 
-    Without a split, the model is for use and trains on every video. With one, each fold's test videos are predicted
+    Without a split, one final model is trained on every video. With a split, each fold's test videos are predicted
     and scored. Runs with the same `stage_folder` share the stages that they have in common. `allow_seen` admits
     test videos that the starting weights have seen, and every score then says so.
 
@@ -134,7 +137,7 @@ def train(
         wanted = job.record()
         with held(folder, [wanted.work(), wanted.split, wanted.data_id], below=["fold-*"]):
             record = claim(folder, wanted)
-            # A cluster's nodes are not this machine, and a finished run has nothing left to time.
+            # Local timings say nothing about a cluster's nodes, and a finished run has nothing left to time.
             announce(
                 job, numbers, workers.count, timed=workers.jobs.slurm is None and not record.folds.keys() >= {*numbers}
             )

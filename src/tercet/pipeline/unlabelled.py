@@ -1,4 +1,4 @@
-"""The videos of `--unlabelled`: which of their frames are learned from, within a budget."""
+"""The choice of which frames of the `--unlabelled` videos to learn from, within a budget of frames."""
 
 import itertools
 import math
@@ -19,11 +19,14 @@ from tercet.media.survey import outside_among
 from tercet.models.lookout import Lookout
 
 PER_LABELLED_FRAME, MOST_BY_DEFAULT = 3, 100_000
-"""The default budget."""
+"""The default budget: this many unlabelled frames for each labelled frame, up to this maximum."""
 _FEWEST_VIDEOS, _FRAMES_PER_VIDEO = 8, 100
-"""A video costs something to open and recognise, so a budget is not spread more thinly than this."""
+"""A budget is spread over one video per `_FRAMES_PER_VIDEO` frames, or over `_FEWEST_VIDEOS` if that is more.
+
+It is spread no more thinly, because opening and identifying a video takes time.
+"""
 _WIDEST_GAP_S = 30
-"""Between frames of a video that has to be decoded from its start."""
+"""The longest gap, in seconds, between the frames picked from a video that must be decoded from its start."""
 
 
 def default_budget(labelled_frames: int) -> int:
@@ -31,7 +34,7 @@ def default_budget(labelled_frames: int) -> int:
 
 
 def pick(inputs: Sequence[PathLike], data: Dataset, budget: int, lookout: Lookout | None) -> Dataset:
-    """Some frames of some videos, as a dataset in which nothing is labelled. No frame is from outside the body."""
+    """Pick up to `budget` frames as an unlabelled dataset, leaving out any that seem to be outside the body."""
     candidates = sorted(_candidates(inputs), key=lambda video: digest(video.name))
     most = max(budget // _FRAMES_PER_VIDEO, min(_FEWEST_VIDEOS, budget))
     opened = list(itertools.islice(filter(None, (_opened(video, data.fps) for video in candidates)), most))
@@ -61,7 +64,7 @@ def pick(inputs: Sequence[PathLike], data: Dataset, budget: int, lookout: Lookou
 
 
 def _candidates(inputs: Sequence[PathLike]) -> Iterator[Video]:
-    """Every video, with its official id and its patient if it is in a dataset that gives them. None is opened."""
+    """Yield every input video without opening it, with its official id and patient if its dataset gives them."""
     for path in dict.fromkeys(Path(each).absolute() for each in inputs):
         dataset = load_dataset(path) if path.is_dir() and layout(path) else None
         archive = read_inputs([path]).warn()
@@ -74,7 +77,7 @@ def _candidates(inputs: Sequence[PathLike]) -> Iterator[Video]:
 
 
 def _opened(video: Video, fps: float) -> Video | None:
-    """With all the frames that it has. A broken video stops no other."""
+    """Return the video with all its frame ids, or None if it is empty or broken. A broken one only warns."""
     assert video.source is not None
     try:
         frames = video.source.frame_ids(fps)
@@ -85,7 +88,7 @@ def _opened(video: Video, fps: float) -> Video | None:
 
 
 def _spread(source: Source, frames: np.ndarray, count: int, fps: float) -> np.ndarray:
-    """Up to so many of the frames, each from the middle of an equal part of them."""
+    """Pick up to `count` evenly spaced frames, each from the middle of an equal stretch of `frames`."""
     if not source.can_seek:
         frames = frames[: math.ceil(count * _WIDEST_GAP_S * fps)]
     count = min(count, len(frames))

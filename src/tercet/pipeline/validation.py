@@ -1,4 +1,4 @@
-"""Scoring held-out frames as the finished model will, so that what is selected is what ships."""
+"""Scores validation frames exactly as the finished model will, so that selection measures the final predictions."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,11 +24,11 @@ _FRAMES_AT_ONCE = 64
 class Validation:
     inputs: Inputs
     image_size: int | None
-    """Of the frames to look for black ones among. None where there are only features."""
+    """The image size at which frames are checked for being black. It is None if there are only features."""
     member: MemberSpec | None = None
-    """What comes after the scores that it is given. None if nothing does."""
+    """The member whose smoothing and calibration are applied to the scores, or None to apply neither."""
     settings: FrameSettings | None = None
-    """That member's."""
+    """The training settings of `member`."""
 
     @cached_property
     def _lit(self) -> np.ndarray:
@@ -47,7 +47,7 @@ class Validation:
         return np.split(values, np.cumsum([len(video.frames) for video in self.inputs.validation])[:-1])
 
     def final(self, probabilities: np.ndarray) -> np.ndarray:
-        """[validation frames, the head's rows] probabilities → the triplets' as they are predicted."""
+        """Turn the head's [validation frames, rows] probabilities into the model's final triplet probabilities."""
         if self.member and (self.member.smoothing or self.member.calibrated):
             logits = logit(probabilities.astype(float).clip(1e-30, 1 - 1e-7)).astype(np.float32)
             videos = zip(
@@ -77,7 +77,7 @@ class Validation:
         return triplet_ap(self.inputs.vocabulary, *self.labelled(self.final(probabilities)))
 
     def labelled(self, scores: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each video's labels and scores, without the frames whose labels are partial."""
+        """Return each video's labels and scores, without the frames whose labels are partial."""
         videos = self.inputs.validation
         return (
             [video.labels[video.fully_labelled] for video in videos],

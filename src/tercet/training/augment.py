@@ -1,4 +1,4 @@
-"""Augmentation of a whole batch at once, with its own draw for each frame.
+"""Augmentation of a whole batch at once, with separate random parameters for each frame.
 
 All geometry is one resampling and all colour is one matrix, so a frame is read twice however much is done to it.
 """
@@ -18,38 +18,41 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Views(NamedTuple):
-    """How each frame of a batch is changed."""
+    """The augmentation parameters of each frame in a batch."""
 
     warp: np.ndarray
-    """[B, 2, 3] from places in the new picture to places in the old, each from -1 to 1."""
+    """The [B, 2, 3] affine maps from positions in the new picture to positions in the old, each from -1 to 1."""
     colour: np.ndarray
-    """[B, 3, 3] from the old RGB to the new."""
+    """The [B, 3, 3] matrices that map the old RGB values to the new."""
     tint: np.ndarray
-    """[B, 3] added to it."""
+    """The [B, 3] offsets that are added to the new RGB values."""
     contrast: np.ndarray
-    """[B]"""
+    """The [B] factors by which contrast is scaled."""
 
     def of(self, rows: np.ndarray) -> "Views":
         return Views(*(each[rows] for each in self))
 
 
 class Augment(Settings):
-    """Each amount is the largest change in either direction."""
+    """The augmentation settings. Each amount is the largest change in either direction."""
 
     chance: float = Field(0.5, ge=0, le=1)
-    """Of each group of changes: shift, scale and rotation together; brightness; contrast; saturation; colour."""
+    """The probability of each group of changes.
+
+    The groups are: shift, scale and rotation together; brightness; contrast; saturation; colour.
+    """
     horizontal_flip: float = Field(0.5, ge=0, le=1)
     vertical_flip: float = Field(0.0, ge=0, le=1)
     rotate: float = Field(15.0, ge=0, le=180)
-    """Degrees."""
+    """The largest rotation, in degrees."""
     shift: float = Field(0.0625, ge=0, le=1)
-    """As a share of the frame's side."""
+    """The largest shift, as a share of the frame's side."""
     scale: float = Field(0.1, ge=0, lt=1)
     brightness: float = Field(0.0, ge=0, lt=1)
     contrast: float = Field(0.0, ge=0, lt=1)
     saturation: float = Field(0.0, ge=0, le=1)
     colour: float = Field(0.02, ge=0, le=1)
-    """An offset for each channel, as a share of its range."""
+    """The largest offset of each colour channel, as a share of its range."""
 
     def draw(self, count: int, random: np.random.Generator) -> Views:
         def change(*amounts: float) -> np.ndarray:
@@ -71,7 +74,7 @@ class Augment(Settings):
 
 
 def augment(pixels: np.ndarray, views: Views, runtime: Runtime) -> Tensor:
-    """[B, S, S, 3] uint8 → [B, 3, S, S] floats on the device."""
+    """Augment [B, S, S, 3] uint8 pixels, and return them as [B, 3, S, S] floats on the device."""
     images, (warp, colour, tint, contrast) = runtime.images(pixels), map(runtime.put, views)
     with torch.autocast(images.device.type, enabled=False):
         grid = torch.nn.functional.affine_grid(warp, list(images.shape), align_corners=False)

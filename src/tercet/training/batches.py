@@ -1,4 +1,4 @@
-"""What each step trains on. A batch depends on the seed, the epoch and the step alone, so any run can resume."""
+"""Training batches. A batch depends only on the seed, the epoch and the step, so any run can resume."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from tercet.training.sampler import Sampler
 class Batches(Protocol):
     @property
     def steps(self) -> int:
-        """Per epoch."""
+        """The number of steps in an epoch."""
 
     def epoch(self, number: int, first_step: int) -> Iterator[Any]: ...
 
@@ -27,30 +27,33 @@ def steps_per_epoch(rows: int, batch_size: int, share: float = 1.0) -> int:
 
 
 def shuffled_rows(rows: int, batch_size: int, steps: int, seed: int, epoch: int) -> np.ndarray:
-    """[steps, batch] rows. Batches are all of one size; the few rows left over differ from epoch to epoch."""
+    """Return an epoch's [steps, batch] shuffled row indices.
+
+    All batches have the same size, and the few rows that are left over differ from epoch to epoch.
+    """
     order = np.random.default_rng([seed, epoch]).permutation(rows)
     return order[: steps * batch_size].reshape(steps, -1)
 
 
 class FrameBatch(NamedTuple):
-    """A step's frames or, where they are shared among devices or taken in parts, some of them."""
+    """The frames of one training step, or some of them if the step is split among devices or into parts."""
 
     pixels: np.ndarray
-    """[B, S, S, 3] uint8, not yet augmented."""
+    """The [B, S, S, 3] uint8 frames, before augmentation."""
     views: tuple[Views, Views]
-    """Two independent draws of the augmentation. The first is what is classified."""
+    """Two independent draws of the augmentation. The first is the view that is classified."""
     targets: dict[str, np.ndarray]
-    """By output, for the first view: hard or soft, and NaN where nothing is known."""
+    """Each output's targets for the first view: hard or soft, and NaN where they are unknown."""
     labels: np.ndarray
-    """[step's frames, triplets] the hard labels of the whole step."""
+    """The [step's frames, triplets] hard labels of the whole step."""
     epoch: int
     seed: int = 0
     first: int = 0
-    """Where these frames begin among the step's."""
+    """The index of this batch's first frame among the step's frames."""
 
     @property
     def share(self) -> float:
-        """How much of the step it is. Its mean losses times this add up, over the step, to the step's."""
+        """This batch's share of the step's frames. Mean losses weighted by it add up to the whole step's loss."""
         return len(self.pixels) / len(self.labels)
 
     def parts(self, count: int) -> list["FrameBatch"]:
@@ -67,10 +70,13 @@ class FrameBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixture:
-    """The rows of each step: DATA's, which come first and set an epoch's length, and some of each further one's."""
+    """The mix of datasets in each step's batch.
+
+    The main dataset's rows come first and set the length of an epoch. The further datasets fill the rest.
+    """
 
     sizes: Sequence[int]
-    """Each dataset's frames."""
+    """The number of frames in each dataset."""
     shares: Sequence[float]
     """Each further dataset's share of the frames that are trained on."""
     batch_size: int
@@ -78,7 +84,7 @@ class Mixture:
 
     @property
     def own(self) -> int:
-        """DATA's frames in a batch."""
+        """The number of frames in a batch that come from the main dataset."""
         more = (
             int(np.clip(round(self.batch_size * sum(self.shares)), 1, self.batch_size - 1)) if any(self.shares) else 0
         )
@@ -89,7 +95,7 @@ class Mixture:
         return steps_per_epoch(self.sizes[0], self.own, self.epoch_share)
 
     def rows(self, sampler: Sampler, seed: int, epoch: int) -> np.ndarray:
-        """[steps, batch]"""
+        """Return the [steps, batch] row indices of one epoch."""
         count = self.steps * min(self.own, self.sizes[0])
         own = np.asarray(sampler.rows(count, np.random.default_rng([seed, epoch])))
         if own.shape != (count,) or own.dtype.kind not in "iu" or not (0 <= own.min() <= own.max() < self.sizes[0]):
@@ -135,9 +141,9 @@ class FrameBatches:
 class SequenceBatch(NamedTuple):
     features: np.ndarray
     frames: np.ndarray
-    """Rising ids. Those of different videos lie too far apart to be neighbours."""
+    """Increasing frame ids. Ids from different videos are too far apart to count as neighbours."""
     rows: np.ndarray | None
-    """The rows to learn from, where the others are only their context."""
+    """The rows to learn from, with the other rows serving only as their context. None means all rows."""
     targets: np.ndarray
 
     def parts(self, count: int) -> list["SequenceBatch"]:
@@ -160,7 +166,7 @@ class Sequences:
 
 @dataclass(frozen=True)
 class VideoBatches:
-    """One video a step: whole, or a clip of 10 to 999 frames."""
+    """Batches of one video per step: either the whole video, or a clip of 10 to 999 frames."""
 
     data: Sequences
     whole: float
@@ -184,7 +190,7 @@ class VideoBatches:
 
 @dataclass(frozen=True)
 class WindowBatches:
-    """Frames drawn from all videos, each with the `context` rows before it."""
+    """Batches of frames drawn from all videos, each frame with the `context` rows before it."""
 
     data: Sequences
     context: int

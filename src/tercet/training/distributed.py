@@ -15,7 +15,7 @@ from torch import Tensor
 
 _FIRST_PORT = 20_000
 _WAIT_FOR_WORK = timedelta(days=30)
-"""The others wait while the main process decodes frames or runs a stage alone."""
+"""How long the other processes may wait while the main one decodes frames or runs a stage alone."""
 
 
 @dataclass(eq=False)
@@ -23,14 +23,14 @@ class World:
     rank: int = 0
     size: int = 1
     messages: Any = None
-    """A process group on the CPU."""
+    """The CPU process group that carries messages between the processes."""
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
     def shard(self, rows: int) -> np.ndarray:
-        """This process's rows. The shares cover each row exactly once, with no padding."""
+        """Return this process's row indices. The shards cover each row exactly once, with no padding."""
         return np.array_split(np.arange(rows), self.size)[self.rank]
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
@@ -40,12 +40,12 @@ class World:
         return tensor
 
     def broadcast(self, tensors: Iterator[Tensor]) -> None:
-        """Give every process the main one's values."""
+        """Overwrite these tensors on every process with the main process's values."""
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor, 0)
 
     def all_gather(self, message: Any) -> list[Any]:
-        """Every process's message, in order of rank."""
+        """Return every process's message, in order of rank."""
         received = [message] * self.size
         if self.size > 1:
             dist.all_gather_object(received, message, group=self.messages)

@@ -17,7 +17,7 @@ def write_metrics(path: Path, rows: list[dict[str, object]] | list[Metrics]) -> 
 
 
 class Log:
-    """Adds to a history and, if there is a folder, writes it there."""
+    """A log that appends each epoch's metrics to a history and, given a folder, writes them there."""
 
     def __init__(self, folder: Path | None, history: list[Metrics]) -> None:
         self.folder, self.history = folder, history

@@ -1,4 +1,4 @@
-"""The one training loop. Every method is an objective handed to it."""
+"""The training loop that all methods share. Each method supplies an `Objective` to it."""
 
 import logging
 import math
@@ -37,19 +37,19 @@ _MIXED: dict[str, Any] = {"bf16": "bf16-mixed", "fp16": "16-mixed"}
 class Objective(nn.Module):
     """Turns a batch into named loss terms, which the loop adds up.
 
-    Where a batch is split, among devices or to save memory, the parts' terms must add up to the whole's.
+    If a batch is split, among devices or to save memory, its parts' terms must add up to the whole batch's terms.
     All its state goes into checkpoints; only `model` outlives the training.
     """
 
     model: nn.Module
     uses_all_parameters = True
-    """In every step."""
+    """Whether every trainable parameter gets a gradient in every step."""
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def after_step(self, world: World = SINGLE_PROCESS) -> None:
-        """Update whatever learns without a gradient."""
+        """Update any state that is not learned by gradient descent. It is called after each optimiser step."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ class Schedule:
     epochs: int
     seed: int
     until: int | None = None
-    """Stop after this epoch, keeping the rates of the full run."""
+    """The epoch after which to stop. The learning-rate schedule is still that of the full run."""
     keep_best: bool = False
-    """End with the weights of the epoch with the best validation AP."""
+    """Whether to end with the weights of the epoch that had the best validation AP."""
     accumulate: int = 1
-    """Take each device's frames in this many parts."""
+    """The number of parts in which each device accumulates the gradients of its frames."""
 
     @property
     def last_epoch(self) -> int:
@@ -76,7 +76,7 @@ class Progress:
     step: int = 0
     history: list[Metrics] = field(default_factory=list)
     sums: dict[str, Tensor] = field(default_factory=dict)
-    """Of each loss term, over this epoch so far."""
+    """The sum of each loss term over the current epoch so far."""
     best_epoch: int | None = None
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
@@ -85,7 +85,7 @@ class Progress:
 class Fitted:
     history: list[Metrics]
     epoch: int
-    """Whose weights the model now has, counting from 1."""
+    """The epoch whose weights the model now has, counting from 1."""
 
 
 class Trainer:
@@ -127,7 +127,10 @@ class Trainer:
             self._restore()
 
     def fit(self, label: str, after_epoch: Callable[[int], Metrics]) -> Fitted:
-        """`after_epoch` takes the number of finished epochs, and may validate or save soft labels."""
+        """Train up to the schedule's last epoch.
+
+        `after_epoch` is called with the number of finished epochs, and may validate or save soft labels.
+        """
         state, steps, last = self.progress, self.batches.steps, self.schedule.last_epoch
         log = Log(self.folder if self.world.is_main else None, state.history)
         with self.runtime.repeatable(), closing(log), progress(label, last * steps, state.step) as advance:

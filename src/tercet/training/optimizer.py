@@ -15,23 +15,23 @@ from tercet.training.settings import Settings
 class OptimizerSettings(Settings):
     name: Literal["adamw", "adam", "sgd"] = "adamw"
     lr: float = Field(1e-4, gt=0)
-    """The highest rate."""
+    """The peak learning rate."""
     weight_decay: float = Field(0.0, ge=0)
     momentum: float = Field(0.0, ge=0, lt=1)
-    """For SGD."""
+    """The momentum, which only SGD uses."""
     head_lr: float = Field(1.0, gt=0)
-    """The rate of everything but the backbone, as a multiple of `lr`."""
+    """The learning rate of everything but the backbone, as a multiple of `lr`."""
     warmup: float = Field(0.0, ge=0, le=1)
     """The share of the run over which the rate climbs, linearly, from `start` × `lr`."""
     start: float = Field(0.0, ge=0)
     decay: Literal["cosine", "exponential"] = "cosine"
     end: float = Field(0.1, ge=0)
-    """The last rate, as a multiple of `lr`."""
+    """The final learning rate, as a multiple of `lr`."""
     clip: float | None = Field(None, gt=0)
     """The largest norm that the gradient may have."""
 
     def factor(self, done: float) -> float:
-        """The rate, as a multiple of `lr`, when this share of the run is done."""
+        """Return the learning rate, as a multiple of `lr`, when the share `done` of the run is complete."""
         if done < self.warmup:
             return self.start + (1 - self.start) * done / self.warmup
         after = (done - self.warmup) / (1 - self.warmup)
@@ -40,9 +40,10 @@ class OptimizerSettings(Settings):
         return self.end + (1 - self.end) * (1 + math.cos(math.pi * after)) / 2
 
     def build(self, module: nn.Module, *, scaled: bool = False) -> torch.optim.Optimizer:
-        """Each group's `peak` is its highest rate. `scaled` says that the loss will be, as it is in fp16.
+        """Build the optimiser, with each parameter group's highest learning rate stored as its `peak`.
 
-        Weights decay. Biases, norms' scales and what a backbone exempts, such as position tables, do not.
+        `scaled` says that the loss will be scaled, as it is in fp16. Weight decay skips biases, normalisation scales
+        and whatever a backbone exempts, such as position embeddings.
         """
         exempt = [
             f"{name}.{key}" for name, each in module.named_modules() for key in getattr(each, "no_weight_decay", set)()

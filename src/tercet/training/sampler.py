@@ -1,4 +1,4 @@
-"""Which labelled frames an epoch trains on."""
+"""The sampler, which chooses the labelled frames that an epoch trains on."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ class Sampler:
     """Takes frames in a random order, each once. A subclass overrides `rows`."""
 
     def __init__(self, labels: np.ndarray) -> None:
-        """`labels` is [frames, triplets] bool, of DATA's training frames."""
+        """Keep `labels`, the [frames, triplets] boolean labels of the main dataset's training frames."""
         self.labels = labels
 
     def rows(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """`count` indices into `labels`. Draw them with `random` alone, so that a run repeats and resumes."""
+        """Return `count` indices into `labels`. Draw them with `random` alone, so that a run repeats and resumes."""
         return random.permutation(len(self.labels))[:count]

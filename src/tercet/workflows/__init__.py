@@ -1,1 +1,1 @@
-"""Jobs that go all the way from data to pages: the demo, and sweeps."""
+"""End-to-end workflows: the demo, sweeps, and packing and publishing a model."""

@@ -1,4 +1,4 @@
-"""The whole job on synthetic data, through the ordinary code and with no network."""
+"""An end-to-end demo on synthetic data, which uses the ordinary code and needs no network."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +34,7 @@ class Demo:
 
 
 def demo(out: PathLike = "tercet-demo", *, precision: str = "auto") -> Demo:
-    """Draw a dataset, train a tiny model from scratch, then predict, score and report on other videos."""
+    """Generate a dataset, train a tiny model from scratch, then predict, score and report on other videos."""
     folder = as_path(out)
     training, test = folder / "synthetic-train", folder / "synthetic-test"
     with held(folder):

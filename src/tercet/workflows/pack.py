@@ -1,4 +1,4 @@
-"""Handing a model on: as one file with a model card, or through the hub."""
+"""Sharing a model, as one file with a model card or on the Hugging Face hub."""
 
 import re
 import zipfile
@@ -22,7 +22,7 @@ _FEW_OPERATIONS, _FEW_SECONDS = 10, 20
 
 
 def pack(model: PathLike, out: PathLike, *, licence: str | None = None, scores: PathLike | None = None) -> Path:
-    """Write a model as one file, which serves wherever a model is taken.
+    """Write a model as one file, which is accepted wherever a model is.
 
     `licence` is an identifier such as apache-2.0. `scores` is a file from `evaluate --json`; by default, the card has
     those of the model's own test videos, if it has any.
@@ -46,7 +46,7 @@ def pack(model: PathLike, out: PathLike, *, licence: str | None = None, scores: 
 
 
 def _card(spec: ModelSpec, licence: str | None, scores: dict[str, Any] | None) -> Iterator[str]:
-    """Its paragraphs. Nothing here names a video, a patient or a path."""
+    """Yield the model card's paragraphs. They name no patient, no path, and no video outside the public datasets."""
     card, marks = spec.card, [*spec.card.trained_on, *spec.card.selected_on]
     saw_cholec, operations = any(mark.startswith("cholec:") for mark in marks), operations_in(card.trained_on)
     licence = licence or (_CHOLEC_LICENCE if saw_cholec else None)
@@ -113,7 +113,7 @@ def _scores(scores: dict[str, Any]) -> Iterator[str]:
 
 
 def publish(packed: PathLike, repository: str, *, private: bool = True) -> str:
-    """Upload a file from `pack` to the Hugging Face hub, and return what then names it as a model.
+    """Upload a file from `pack` to the Hugging Face hub, and return its model name, `hf-hub:OWNER/NAME`.
 
     `private` applies if the repository is new. One that is already public is refused unless `private=False`.
     """

@@ -41,7 +41,7 @@ class Point(Settings):
     recipe: str | None = None
     set: dict[str, Any] = {}
     as_teacher: bool = False
-    """Train the recipe's teacher as the model: hard labels, and nothing after it."""
+    """Whether to train the recipe's teacher as the model, on hard labels, with no student or temporal model."""
 
 
 class Study(Settings):
@@ -55,7 +55,7 @@ class Study(Settings):
     split: str | None = None
     fold: int | str = "all"
     similarity: bool = False
-    """Also compare each point's soft labels with the first point's."""
+    """Whether to also compare each point's soft labels with the first point's."""
 
     def expand(self) -> list[Point]:
         if len(self.points) * np.prod([len(each) for each in self.grid.values()], dtype=float) > MAX_RUNS:
@@ -75,7 +75,7 @@ class Study(Settings):
 
 @dataclass(frozen=True)
 class Outcome:
-    """One fold of one run."""
+    """The result of one fold of one run in a sweep."""
 
     point: str
     seed: int
@@ -91,7 +91,7 @@ class Sweep:
     outcomes: list[Outcome]
 
     def samples(self, key: str) -> dict[str, list[float]]:
-        """Each point's figure for each seed, averaged over folds; with a single seed, for each fold."""
+        """Return each point's values of a metric: one per seed, averaged over folds, or with one seed, one per fold."""
         several = len({outcome.seed for outcome in self.outcomes}) > 1
         groups: dict[str, dict[int, list[float]]] = {}
         for each in self.outcomes:
@@ -124,7 +124,7 @@ def sweep(
 ) -> Sweep:
     """Run a built-in sweep or a file. All runs share their stages, and the same call again resumes.
 
-    `recipe` replaces the sweep's own. `set` applies at every point, under the settings that the point itself varies.
+    `recipe` replaces the sweep's own. `set` applies at every point, but a point's own settings take precedence.
     """
     path, folder = find_file(study, "sweep"), as_path(out)
     try:
@@ -165,7 +165,10 @@ def _outcomes(
     fold: int | str | None,
     jobs: Jobs | None,
 ) -> list[Outcome]:
-    """Each run has a point's name, a recipe file, the changes to it, and the recipe that they make."""
+    """Train every run, and return the outcome of each of its folds.
+
+    Each entry of `runs` holds a point's name, a recipe file, the overrides to it, and the resulting recipe.
+    """
     datasets = {fps: check(data, fps=fps).dataset for fps in {loaded.fps for *_, loaded in runs}}
     workers = Workers(jobs, gpus_for(runs[0][3].device))
     options: dict[str, Any] = {"split": split, "fold": fold or settings.fold, "stage_folder": folder / "stages"}
@@ -191,7 +194,7 @@ def _outcomes(
 
 
 def _layered(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """A point's settings come last, so that its `distill: null` undoes a shared `distill.radius`."""
+    """Put a point's settings after the shared ones, so that its `distill: null` undoes a shared `distill.radius`."""
     return {key: value for key, value in shared.items() if key not in own} | own
 
 
@@ -201,7 +204,7 @@ def _folder_name(name: str) -> str:
 
 
 def _similarity(reference: Path, run: Path, fold: int, dataset: Dataset) -> float | None:
-    """The mean, over training frames, of the cosine between two students' triplet targets."""
+    """Return the cosine similarity between two students' triplet targets, averaged over the training frames."""
     tables = []
     for folder in (reference, run):
         record = read_run(folder)
