@@ -52,8 +52,8 @@ class Feature:
     name: str | None
     """Of both the command and the function."""
     arguments: Callable
-    plain: str
-    """Its counterpart in `plain.py`."""
+    plain: str | None
+    """Its counterpart in `plain.py`, if it has one."""
     function: Callable | None = None
 
     def command(self, given):
@@ -116,6 +116,8 @@ FEATURES = {
     "report": Feature(
         "24 minutes", "report", lambda g: ([g.predictions(1, 1440 * g.scale)], {"out": g.out()}), "report"
     ),
+    "stats": Feature("20 operations of an hour", "stats", lambda g: ([g.predictions(20 * g.scale, 3600)], {}), None),
+    "find": Feature("The same", "find", lambda g: (["*", g.predictions(20 * g.scale, 3600)], {}), None),
     "live-steps": Feature("100 frames", None, lambda g: ([g.model(), 100 * g.scale], {}), "live", step_live),
 }
 

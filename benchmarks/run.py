@@ -82,7 +82,7 @@ def scaling(names, work):
             command = measure("-m", "tercet", *arguments) if arguments else None
             whole = f"{command.seconds:.1f}" if command else "–"
             cells.append([f"{api.result:.2f}", whole, f"{(command or api).megabytes:.0f}"])
-        plain = f"{measure(script, 'plain', name, work, 1).result:.2f}"
+        plain = f"{measure(script, 'plain', name, work, 1).result:.2f}" if features.FEATURES[name].plain else "–"
         row(name, features.FEATURES[name].size, plain, *(cell for pair in zip(*cells, strict=True) for cell in pair))
 
 

@@ -10,7 +10,7 @@ import timm
 import torch
 
 import tercet
-from tercet.editor.suggestions import most_useful, places_of
+from tercet.editor.suggestions import most_useful
 from tercet.evaluation.evaluate import mean_and_deviation
 from tercet.evaluation.layout import figure, markdown
 from tercet.media.images import resize
@@ -33,7 +33,9 @@ def curve(rule, features, labels, seed):
     """The AP of a ridge regression on a third of the frames, after each batch of labels from the rest."""
     random, blocks = np.random.default_rng(seed), np.arange(len(labels)) // BLOCK
     test = np.isin(blocks, random.choice(blocks[-1] + 1, blocks[-1] // 3, replace=False))
-    directions, pool, done = places_of(labels, features), np.flatnonzero(~test), np.zeros(len(labels), bool)
+    centred = features - features.mean(axis=0)
+    directions = centred / np.linalg.norm(centred, axis=1, keepdims=True)
+    pool, done = np.flatnonzero(~test), np.zeros(len(labels), bool)
     done[random.choice(pool, FIRST, replace=False)] = True
     kernel, aps = directions @ directions.T, []
     while done.sum() <= MOST:
@@ -44,15 +46,14 @@ def curve(rule, features, labels, seed):
         if rule == "random":
             done[random.choice(pool[~done[pool]], BATCH, replace=False)] = True
         else:
-            places = places_of(scores[pool], features[pool] if rule == "suggested, by features" else None)
-            done[pool[most_useful(scores[pool], places, done[pool], labels[done].sum(axis=0), BATCH)]] = True
+            done[pool[most_useful(scores[pool], done[pool], labels[done].sum(axis=0), BATCH)]] = True
     return aps
 
 
 def main():
     dataset = tercet.load_dataset(sys.argv[1])
     features, labels = frozen_features(dataset), np.concatenate([video.labels for video in dataset.videos])
-    rules = "random", "suggested, by scores", "suggested, by features"
+    rules = "random", "suggested"
     curves = {rule: np.array([curve(rule, features, labels, seed) for seed in SEEDS]) for rule in rules}
     counts, steps = np.arange(FIRST, MOST + 1, BATCH), [(budget - FIRST) // BATCH for budget in BUDGETS]
     table = [["Frames", *(f"{words} {budget}" for words in ("AP at", "Share of") for budget in BUDGETS)]]

@@ -5,9 +5,12 @@ Weights are too large to keep, so `shapes.json` lists them, `with_weights` draws
 release predicted with them.
 """
 
+import gzip
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -15,6 +18,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import weights_of, write_frames_dataset
+from PIL import Image
 
 import tercet
 from tercet.models.spec import ModelSpec
@@ -90,3 +94,14 @@ def test_a_stored_run_that_is_finished_is_not_trained_again(stored, capsys):
         run = tercet.train("data", "run", recipe="recipe.yaml", split="split.yaml")
         assert weights_of(run.model) == before and run.evaluations[1].videos == ["case2"]
         assert "frame model: starting" not in (said := capsys.readouterr().err) and "Keeping the model" in said
+
+
+def test_a_stored_export_runs_in_todays_example(tmp_path):
+    """It is of a smoothed model with patterned weights, which compress."""
+    folder, example = Path(__file__).parent / "stored-export", Path(__file__).parents[1] / "examples/run_onnx.py"
+    (model := tmp_path / "model.onnx").write_bytes(gzip.decompress((folder / "model.onnx.gz").read_bytes()))
+    for level in (60, 220):
+        Image.new("RGB", (30, 20), (level,) * 3).save(tmp_path / f"{level}.png")
+    lines = subprocess.check_output([sys.executable, example, model, "60.png", "220.png"], cwd=tmp_path).splitlines()
+    expected = np.loadtxt(folder / "expected.csv", delimiter=",")
+    np.testing.assert_allclose([list(json.loads(line).values()) for line in lines], expected, atol=1e-4)

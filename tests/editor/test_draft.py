@@ -125,11 +125,8 @@ def test_it_writes_over_no_one_elses_files(tmp_path, first):
 @pytest.mark.parametrize("seed", range(3))
 def test_suggestions_against_a_literal_search(seed):
     random = np.random.default_rng(seed)
-    scores, places, examples = (
-        random.uniform(0.01, 0.99, (40, 5)),
-        random.normal(size=(40, 3)),
-        random.integers(0, 50, 5),
-    )
+    scores, examples = random.uniform(0.01, 0.99, (40, 5)), random.integers(0, 50, 5)
+    places = scores**0.5
     done, taken = np.arange(40) < 4, list(range(4))
     for _ in range(6):
 
@@ -138,4 +135,4 @@ def test_suggestions_against_a_literal_search(seed):
             return doubt * min(np.sum((places[row] - places[other]) ** 2) for other in taken)
 
         taken.append(max(range(40), key=worth))
-    assert most_useful(scores, places, done, examples, 6) == taken[4:]
+    assert most_useful(scores, done, examples, 6) == taken[4:]

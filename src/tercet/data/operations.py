@@ -60,6 +60,8 @@ def read_operations(table: Path) -> list[Listed]:
             wrong.append(f"{row}: expected an operation's name that can be a file's too; found '{name[:60]}'.")
             continue
         operation = operations.setdefault(video_key(name), Listed(ListedRecording(table, name, ()), []))
+        if clean(operation.source.name) != clean(name):
+            wrong.append(f"{row}: '{name}' and '{operation.source.name}' are one name to a label. Rename one of them.")
         if (path := _located(bases, written)) is None:
             operation.faults.append(f"{table}, {row}: there is no file '{written}'.")
         elif used.setdefault(path.resolve(), row) != row:

@@ -71,7 +71,7 @@ def read_voc(root: Path) -> Dataset:
     # A mirrored copy would pass for another operation, and could carry a test operation into training.
     mirrored = {stem for stem in images.keys() | files.keys() if stem.lower().endswith("_flip")}
     if mirrored:
-        problems.append(Problem("warning", f"{folder}: {counted(len(mirrored), 'mirrored copy')} (_flip) not used."))
+        problems.append(Problem("warning", f"{folder}: {counted(len(mirrored), 'mirrored picture')} (_flip) not used."))
     if lone := sorted((images.keys() ^ files.keys()) - mirrored):
         problems.append(
             Problem("warning", f"{root}: without an image or without an XML file, so not used: {listing(lone)}.")

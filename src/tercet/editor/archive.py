@@ -28,11 +28,10 @@ _MOST_SEARCHED = 200
 
 @dataclass(frozen=True)
 class Windows:
-    """Stretches that could be suggested, each with the mean of its frames' scores and of any features."""
+    """Stretches that could be suggested, each with the mean of its frames' scores."""
 
     spans: list[tuple[str, float, float]]
     scores: np.ndarray
-    features: np.ndarray | None
 
 
 class Archive:
@@ -89,19 +88,15 @@ class Archive:
 
     @cached_property
     def windows(self) -> Windows:
-        spans, scores, features = [], [], []
+        spans, scores = [], []
         for name in sorted(self.names, key=digest)[:_MOST_SEARCHED]:
             if self.footage is None or (operation := self.predicted(name)) is None:
                 break
             hidden = self.footage.hidden(name, operation.fps, operation.duration, pictures=False)
             rows = np.flatnonzero(operation.hiding(hidden).scores.any(axis=1))
             _, firsts = np.unique(operation.frames[rows] // (WINDOW_S * operation.fps), return_index=True)
-            file = self.footage.predictions.files[name].parent / "features" / f"{name}.npz"
-            own = np.load(file)["features"] if file.is_file() else None
             for window in np.split(rows, firsts[1:]) if len(rows) else []:
                 first, last = operation.frames[window[[0, -1]]].tolist()
                 spans.append((name, first / operation.fps, (last + 1) / operation.fps))
                 scores.append(operation.scores[window].mean(axis=0))
-                features.append(None if own is None else own[window].mean(axis=0))
-        has_features = bool(features) and all(each is not None for each in features)
-        return Windows(spans, np.array(scores, np.float32), np.array(features, np.float32) if has_features else None)
+        return Windows(spans, np.array(scores, np.float32))

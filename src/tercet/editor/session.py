@@ -11,7 +11,7 @@ from tercet.data.names import clean, is_unknown
 from tercet.editor.archive import WINDOW_S, Archive
 from tercet.editor.draft import Draft, Edit
 from tercet.editor.store import Store
-from tercet.editor.suggestions import most_useful, places_of
+from tercet.editor.suggestions import most_useful
 from tercet.errors import TercetError
 from tercet.files import digest
 from tercet.media.times import overlaps
@@ -115,7 +115,7 @@ class Session:
         middles = [(name, (start + end) / 2) for name, start, end in windows.spans]
         seen = np.array([overlaps(middle, middle, done.get(name, [])) for name, middle in middles])
         found = []
-        for row in most_useful(windows.scores, places_of(windows.scores, windows.features), seen, examples, _SUGGESTED):
+        for row in most_useful(windows.scores, seen, examples, _SUGGESTED):
             (name, start, end), scores = windows.spans[row], windows.scores[row]
             column = int((scores * (1 - scores) * (1 + examples) ** -0.5).argmax())
             words = sentence(triplets[column], self.parts)

@@ -3,15 +3,15 @@
 import numpy as np
 
 
-def most_useful(
-    scores: np.ndarray, places: np.ndarray, done: np.ndarray, examples: np.ndarray, count: int
-) -> list[int]:
+def most_useful(scores: np.ndarray, done: np.ndarray, examples: np.ndarray, count: int) -> list[int]:
     """Pick rows that the model is unsure of, above all in rare classes, and that differ from each other and `done`.
 
-    `scores` is [rows, classes], `places` [rows, any] says what is alike, and `examples` counts each class's labels.
-    Each pick has the greatest doubt × squared distance to the nearest row that is done or picked.
+    `scores` is [rows, classes], and `examples` counts each class's labels.
+    Each pick has the greatest doubt × squared distance to the nearest row that is done or picked. Distances are
+    between the square roots of the scores, which are spread more evenly than the scores.
     """
     probabilities = scores.clip(0.001, 0.999)
+    places = np.sqrt(probabilities)
     doubt, lengths = probabilities * (1 - probabilities) @ (1 + examples) ** -0.5, np.square(places).sum(axis=1)
 
     def distances(rows: np.ndarray) -> np.ndarray:
@@ -25,14 +25,3 @@ def most_useful(
         picked.append(row := int(np.where(free, doubt * nearest, -1).argmax()))
         free[row], nearest = False, np.minimum(nearest, distances(np.array([row])))
     return picked
-
-
-def places_of(scores: np.ndarray, features: np.ndarray | None) -> np.ndarray:
-    """Return the vectors by which to compare rows: the centred features, scaled to unit length.
-
-    Without features, return the scores' square roots, which are spread more evenly than the scores.
-    """
-    if features is None:
-        return np.sqrt(scores.clip(0.001, 0.999))
-    centred = features - features.mean(axis=0)
-    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)

@@ -120,6 +120,8 @@ def train(
         numbers, stages = _fold_numbers(fold, folds, split), Path(stage_folder or folder / "stages")
         budget = settings.unlabelled.frames or default_budget(sum(len(video.frames) for video in dataset.videos))
         picked = pick(archive, dataset, budget, lookout_for(settings)) if archive else None
+        for each in (each for each in (*further, picked) if each and each.has_features):
+            raise TercetError(f"{each.root}: has features in place of pictures, and only DATA may.")
         job = Job(
             settings,
             dataset,

@@ -163,7 +163,8 @@ class Predictions:
     def _of(cls, path: Path, files: list[Path], manifest: Manifest) -> "Predictions":
         opened = cls(path, {}, manifest)
         for file in files:
-            tabled = {} if file.stem in manifest.videos else read_videos(file) or {}
+            is_ours = file.stem in manifest.videos or (manifest.videos and file != path)
+            tabled = {} if is_ours else read_videos(file) or {}
             opened.tabled.update(tabled)
             for video in tabled or [video_of(file)]:
                 if (other := opened.files.setdefault(video, file)) != file:

@@ -44,7 +44,9 @@ def read_videos(path: Path) -> dict[str, Scores] | None:
     column = None
     if path.suffix.lower() not in (".json", ".npy"):
         with suppress(TercetError):  # It is said when the file is needed.
-            column = grid_of(path, read_text(path)[:_OPENING]).column(VIDEO_COLUMNS)
+            opening = grid_of(path, read_text(path)[:_OPENING])
+            # A table of labels or segments may lie beside the scores.
+            column = opening.column(VIDEO_COLUMNS) if opening.column(["start"]) is None else None
     if column is None:
         return None
     grid = read_grid(path)
