@@ -63,6 +63,7 @@ def test_a_tutorial_runs(tmp_path, monkeypatch, video_data, models, page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / (file or page.name)).exists(), file
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
         headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (file, anchor)

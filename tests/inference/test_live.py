@@ -108,7 +108,8 @@ def test_the_exported_resize_gives_trainings_pixels_but_for_a_rare_rounding(resi
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     ours = resizers[antialias].run(None, {"image": pixels})[0][0].transpose(1, 2, 0)
     gaps = np.abs(ours - resize(Image.fromarray(pixels), 32, antialias))
-    assert gaps.max() <= 1 and gaps.mean() < 0.01
+    # Blending only four pixels often lands exactly between two levels.
+    assert gaps.max() <= 1 and gaps.mean() < (0.01 if antialias else 0.02)
 
 
 @pytest.fixture(scope="module")

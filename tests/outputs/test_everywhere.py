@@ -68,7 +68,8 @@ def test_find_and_the_report_show_them_but_not_where_hidden(tmp_path, boxed_run,
     assert not any(each.action.startswith("phase") for each in tercet.find("*", tmp_path / "p", **options))
     page = tercet.report(tmp_path / "p", tmp_path / "r", **options).read_text()
     data = json.loads(page.split('type="application/json">')[1].split("</script>")[0])
-    assert data["lanes"][0]["name"] == "phase" and any(data["boxes"][:4]) and not any(data["boxes"][4:8])
+    assert data["classes"][data["predicted"][0][0]]["lane"] == "phase"
+    assert any(data["boxes"][:4]) and not any(data["boxes"][4:8])
     assert len((tmp_path / "r/phases.csv").read_text().splitlines()) == 1 + len(found)
 
 

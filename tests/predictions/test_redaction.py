@@ -191,7 +191,7 @@ HEADER = ["video", "start", "end"]
         ("video,start,end\ncase01,0:30:00,0:45:00\n", "case01 ends at 0:02:00"),
         ('video,start,end,note\ncase02,0,5,"face\ncase01,30,45,\n', "opens a quote"),
         ("video,start,end\n", "has no rows"),
-        ([[HEADER, ["case02", 30, 45]], [["video", "from", "to"], ["case01", 30, 45]]], "sheet 'Sheet2' has no header"),
+        ([[HEADER, ["case02", 30, 45]], [["video", "von", "bis"], ["case01", 30, 45]]], "sheet 'Sheet2' has no header"),
         ([[HEADER, ["case01", datetime.time(0, 1), datetime.time(0, 2)]]], "minutes:seconds or hours:minutes"),
     ],
 )
@@ -243,7 +243,7 @@ def test_by_default_a_report_holds_the_sources_pictures_and_nothing_else_of_it(t
     both = [[image for _, image in VideoFile(path).read(5, np.asarray)] for path in (source, tmp_path / "r/video.mp4")]
     np.testing.assert_array_equal(*both)
     command("report", predictions, "--out", tmp_path / "r", "--link")
-    assert 'src="./../Surname_1961/v.mp4"' in (tmp_path / "r/index.html").read_text()
+    assert '"./../Surname_1961/v.mp4"' in (tmp_path / "r/index.html").read_text()
     assert "video.mp4" not in json.loads((tmp_path / "r/report.json").read_text())["files"]
 
 

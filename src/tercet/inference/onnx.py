@@ -9,18 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from tercet.errors import TercetError
-
 OPSET = 18
 
 
-def onnx_runtime(purpose: str) -> ModuleType:
+def onnx_runtime() -> ModuleType:
+    """Import ONNX Runtime, which from 1.29 on sends usage data unless it is told not to beforehand."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    try:
-        import onnxruntime
-        import onnxscript  # noqa: F401
-    except ImportError:
-        raise TercetError(f"{purpose} needs ONNX. In Tercet's folder, run: pip install '.[export]'") from None
+    import onnxruntime
+
     return onnxruntime
 
 
