@@ -1,6 +1,6 @@
 """The default recipe against its rivals and its own ablations. Prints a Markdown table; a rerun resumes.
 
-python benchmarks/default_recipe.py rivals CLIPS OUT      # or: ablation, swin
+python benchmarks/default_recipe.py rivals CLIPS OUT      # or: ablation
 """
 
 import argparse
@@ -14,10 +14,9 @@ from tercet.evaluation.layout import figure, markdown
 from tercet.models.store import WEIGHTS, read_spec, read_weights, save_model
 
 RESNET = {"backbone": "resnet18.a1_in1k", "image_size": 112, "batch_size": 16, "drop_path": 0, "select": "last"}
-SWIN = {"image_size": 112, "epochs": 6, "freeze": 0.55}
 # The rivals get the default's rate, schedule and frozen share. Their own are for tens of thousands of steps.
 TUNED = {"freeze": 0.55, "optimizer": {"name": "adamw", "lr": 3e-3, "weight_decay": 0.05, "warmup": 0.1, "end": 0}}
-OURS, THEIRS = RESNET | {"epochs": 12, "outputs": None}, RESNET | TUNED | {"epochs": 12}
+OURS, THEIRS = RESNET | {"epochs": 12, "outputs": None, "calibrate": False}, RESNET | TUNED | {"epochs": 12}
 TERL = THEIRS | {"epochs": 7, "epoch_share": 1, "terl.bank_size": 1024, "terl.momentum": 0.99}
 TCN = {"kind": "tcn", "width": 64, "layers": 6, "epochs": 100, "optimizer": {"lr": 1e-3, "warmup": 0.1}}
 # One set of teachers for all students, since they alone take longer than a whole run of any other row.
@@ -42,13 +41,6 @@ STUDIES = {  # The seeds, and each row's recipe and settings.
             "and the head's prior": ("tercet", OURS | {"smoothing": None}),
             "and smoothing": ("tercet", OURS),
             "baseline with the prior and smoothing": ("baseline", THEIRS | {"head_prior": 0.7, "smoothing": {}}),
-        },
-    ),
-    "swin": (
-        (10,),
-        {
-            "baseline": ("baseline", SWIN | {"optimizer.lr": 3e-4, "optimizer.head_lr": 10, "optimizer.warmup": 0.1}),
-            "tercet": ("tercet", SWIN | {"outputs": None}),
         },
     ),
 }

@@ -7,11 +7,9 @@ from helpers import TINY, command, videos_in, write_video
 
 import tercet
 from tercet import TercetError
-from tercet.inference.quantised import suits_int8
 from tercet.media.sources import VideoFile
 from tercet.models.store import read_spec
 from tercet.predictions.folder import Predictions
-from tercet.runtime import Runtime
 
 
 @pytest.fixture
@@ -146,18 +144,3 @@ def test_int8_is_close_to_fp32_causal_and_converted_once(tmp_path, video_data, c
     assert "Converting" not in capsys.readouterr().err
     with pytest.raises(TercetError, match="int8 is for the CPU"):
         tercet.load(folder, device="cuda", precision="int8")
-
-
-@pytest.mark.parametrize(
-    ("backbone", "version", "precision", "expected"),
-    [
-        ("convnext_tiny", 3, "fp32", True),
-        ("convnext_tiny", 2, "fp32", False),
-        ("convnext_tiny", 3, "bf16", False),
-        ("resnet18", 3, "fp32", False),
-    ],
-)
-def test_eight_bits_are_the_default_only_where_they_were_measured(models, backbone, version, precision, expected):
-    spec = read_spec(models["frame"])
-    spec.version, spec.members[0].frame.backbone = version, backbone
-    assert suits_int8(spec, Runtime.choose("cpu", precision)) == expected

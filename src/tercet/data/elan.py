@@ -57,7 +57,7 @@ def _marks(path: Path, library: Library) -> Iterator[Mark]:
                 *((*_aligned(document, parent), label) for parent, label, *_ in referring.values()),
             ]
         ]
-    except (KeyError, ValueError, IndexError, AttributeError, TypeError, RecursionError):
+    except Exception:  # pympi raises a bare Exception, and passes on whatever a missing element causes.
         raise TercetError(f"{path}: expected an ELAN file in which every annotation has a start and an end.") from None
     # The link to the video outlives a renamed annotation file, but not a renamed video.
     names = [unquote(media[key]) for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL") if media.get(key)]

@@ -86,7 +86,7 @@ def export(model: PathLike | Model, out: PathLike, *, fps: float | None = None) 
 
     `fps` is the rate at which it will be given frames: by default the model's own.
     """
-    onnxruntime = onnx_runtime()
+    onnxruntime = onnx_runtime("Export")
     require_empty(as_path(out))
     path, temporal = (model.path, model.temporal) if isinstance(model, Model) else (model, ())
     loaded = load(path, device="cpu", precision="fp32", compile=False, temporal=temporal)

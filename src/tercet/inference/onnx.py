@@ -9,14 +9,18 @@ from typing import Any
 import torch
 from torch import nn
 
+from tercet.errors import TercetError
+
 OPSET = 18
 
 
-def onnx_runtime() -> ModuleType:
-    """Import ONNX Runtime, which from 1.29 on sends usage data unless it is told not to beforehand."""
+def onnx_runtime(purpose: str) -> ModuleType:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise TercetError(f"{purpose} needs ONNX. In Tercet's folder, run: pip install '.[export]'") from None
     return onnxruntime
 
 

@@ -19,7 +19,6 @@ from tercet.errors import TercetError
 from tercet.files import PathLike
 from tercet.inference.encoder import Encoder
 from tercet.inference.pictures import Pictures, is_in_memory, pictures_in
-from tercet.inference.quantised import suits_int8
 from tercet.media.features import FeatureFile
 from tercet.media.images import resize
 from tercet.media.sources import Source
@@ -239,6 +238,4 @@ def load(
     stored = Stored(model)
     code = [plugins.located(each, Path()) for each in ([temporal] if isinstance(temporal, str) else temporal)]
     network = stored.network({each.rsplit(":", 1)[-1]: plugins.resolve(each, WindowModel) for each in code})
-    if precision == "auto" and suits_int8(stored.spec, Runtime.choose(device, precision, compile)):
-        precision = "int8"
     return Model(network, stored.folder, stored.lookout(), code, device=device, precision=precision, compile=compile)

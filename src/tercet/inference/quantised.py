@@ -10,32 +10,15 @@ from tercet.console import say
 from tercet.files import atomic, digest
 from tercet.inference.onnx import onnx_runtime, traced
 from tercet.models.frame import FrameModel
-from tercet.models.spec import ModelSpec
 from tercet.outputs.base import Encoded
-from tercet.runtime import Runtime
 from tercet.user_cache import private_folder
-
-_HOLD_UP = "convnext_", "swin_"
-"""Architectures whose time goes on matrix products, and whose accuracy in 8 bits has been measured."""
-_FIRST_VERSION = 3
-"""Earlier models predict as they did when they were trained."""
-
-
-def suits_int8(spec: ModelSpec, runtime: Runtime) -> bool:
-    """Return whether a model should run in 8 bits where it would otherwise take this runtime."""
-    is_slow = (runtime.device.type, runtime.precision) == ("cpu", "fp32") and not runtime.compile
-    return (
-        is_slow
-        and spec.version >= _FIRST_VERSION
-        and all(each.frame.backbone.startswith(_HOLD_UP) for each in spec.members)
-    )
 
 
 class Quantised:
     """An 8-bit stand-in for a frame model, which is called in the same way. The heads stay in fp32."""
 
     def __init__(self, model: FrameModel) -> None:
-        runtime = onnx_runtime()
+        runtime = onnx_runtime("Precision int8")
         weights = [digest(tensor.numpy().tobytes()) for tensor in model.backbone.state_dict().values()]
         path = (
             private_folder("tercet-compiled") / f"{digest(model.spec.model_dump(), weights, runtime.__version__)}.onnx"
