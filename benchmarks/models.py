@@ -1,6 +1,9 @@
 """Trained models' speed against the plain baseline, in turns, so that a noisy machine slows all of them alike.
 
-python benchmarks/models.py FRAMES WORK MODEL...    # FRAMES is a folder of frames; the last MODEL also runs on video
+python benchmarks/models.py FRAMES VIDEO STREAM MODEL...
+
+FRAMES is a folder of frames. The last MODEL also predicts the file VIDEO, and follows the file STREAM live. Both must
+show surgery, since other footage is hidden.
 """
 
 import statistics
@@ -9,7 +12,6 @@ import time
 from pathlib import Path
 
 import av
-import inputs
 import timm
 import torch
 from PIL import Image
@@ -18,7 +20,7 @@ from torchvision import transforms
 
 import tercet
 
-ROUNDS, PLAIN_FRAMES, VIDEO_S = 3, 48, 20
+ROUNDS, PLAIN_FRAMES = 3, 48
 
 
 def seconds(function, *arguments):
@@ -42,7 +44,8 @@ def decode(video):
 
 
 def main():
-    folder, work, models = Path(sys.argv[1]), Path(sys.argv[2]), {path: tercet.load(path) for path in sys.argv[3:]}
+    folder, video, stream = map(Path, sys.argv[1:4])
+    models = {path: tercet.load(path) for path in sys.argv[4:]}
     files, network = sorted(folder.iterdir()), timm.create_model("swin_tiny_patch4_window7_224", num_classes=131).eval()
     rates = {name: [] for name in ("plain Swin-T", *models)}
     count = len(tercet.load(sys.argv[-1]).predict(folder))
@@ -57,11 +60,10 @@ def main():
             f"{statistics.median(own):.1f}",
             f"{statistics.median(own) / statistics.median(rates['plain Swin-T']):.2f}",
         )
-    last, large = models[sys.argv[-1]], inputs.video(work / "1080p.mp4", VIDEO_S, (1920, 1080))
-    ratios = [seconds(last.predict, large) / seconds(decode, large) for _ in range(ROUNDS)]
-    print(f"\n1080p video takes {statistics.median(ratios):.2f} times what decoding alone does.")
-    results = list(tercet.live(last, inputs.video(work / "720p.mp4", VIDEO_S, (1280, 720)), fps=25))
-    print(f"Live, it scores {len(results)} of {25 * VIDEO_S} frames of 720p video at 25 a second.")
+    last = models[sys.argv[-1]]
+    ratios = [seconds(last.predict, video) / seconds(decode, video) for _ in range(ROUNDS)]
+    print(f"\n{video.name} takes {statistics.median(ratios):.2f} times what decoding alone does.")
+    print(f"Live at 25 frames/s, it scores {len(list(tercet.live(last, stream, fps=25)))} frames of {stream.name}.")
 
 
 if __name__ == "__main__":
