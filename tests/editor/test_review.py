@@ -103,7 +103,7 @@ def test_from_a_video_through_correction_to_a_trained_model(tmp_path, request, b
     ]
     (own,) = tercet.load_dataset(data).videos
     assert own.frames.tolist() == [*range(3, 9), *range(10, 19), 21] and own.fully_labelled.sum() == 10
-    assert "began as a model's" in tercet.evaluate(predictions, data).notes[-1]
+    assert any("began as a model's" in note for note in tercet.evaluate(predictions, data).notes)
     assert len(tercet.find("hook/cut/duct", predictions, exclude=data / "outside.csv")) == 1
     assert read_spec(tercet.train(data, tmp_path / "run", set=TINY).model).card.training_frames == 16
 

@@ -125,8 +125,11 @@ def test_a_sweep_shares_stages_and_writes_a_table_and_plots(tmp_path, frames_dat
     changes = TINY | {"distill.teacher.epochs": 3, "epochs": 1, "temporal.epochs": 1, "distill.radius": 1}
     result = tercet.sweep("sd-strategies", frames_data, tmp_path / "out", split=split, set=changes)
     assert [row[0] for row in result.table()[1:]] == ["Teacher", "FCT", "IT", "IEE", "IESE", "TOD"]
-    # The teacher as a model, 3 teachers, the grid's 3 students (FCT's and IT's among them), IEE's and IESE's.
-    assert len(list(tmp_path.glob("out/stages/frame-*"))) == 9
+    # The 3 teachers and the grid's 3 students are trained once for all points, and keep no weights.
+    kept = [(stage / "weights.safetensors").exists() for stage in tmp_path.glob("out/stages/frame-*")]
+    assert kept.count(False) == 6
+    # The teacher as a model, and the students of FCT, IT, IEE and IESE. FCT and IT share one if they choose one epoch.
+    assert kept.count(True) in (4, 5)
     assert len((tmp_path / "out/results.csv").read_text().splitlines()) == 7
     for pattern in ("results.png", "runs/it-*/*/teacher-search-*.png", "runs/it-*/*/soft-labels-*.png"):
         assert Image.open(next((tmp_path / "out").glob(pattern))).width > 500
