@@ -135,6 +135,14 @@ def test_a_sweep_shares_stages_and_writes_a_table_and_plots(tmp_path, frames_dat
         assert Image.open(next((tmp_path / "out").glob(pattern))).width > 500
 
 
+def test_a_grid_that_keeps_its_students_does_not_train_the_chosen_one_again(tmp_path, frames_data):
+    (split := tmp_path / "split.yaml").write_text("{train: [case0], validation: [case1], test: [case2]}")
+    changes = {"distill.teacher.epochs": 2, "epochs": 1, "distill.search": "grid", "distill.keep_students": True}
+    tercet.train(frames_data, tmp_path / "run", recipe="sd-it", split=split, set=TINY | changes)
+    kept = [(stage / "weights.safetensors").exists() for stage in tmp_path.glob("run/stages/frame-*")]
+    assert sorted(kept) == [False, True, True]  # The teacher, and a student for each of its epochs.
+
+
 def test_a_sweep_over_a_grid_and_seeds_with_similarity(tmp_path, frames_data):
     study = "recipe: sd-it\nsimilarity: true\nsplit: 2-fold\nfold: 2\nseeds: [0, 1]\n"
     study += "grid: {distill.from_epochs: [[1], [2]]}"
