@@ -1,7 +1,7 @@
 """Means over operations, and comparing groups of them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +37,20 @@ def subjects_of(tallies: Sequence[Tally]) -> list[Subject]:
     return sorted(totals, key=lambda subject: (KINDS.index(subject.kind), -totals[subject], subject))
 
 
+def require_column(operations: Iterable[Mapping[str, str]], by: str) -> str:
+    """Return the key of the column `by`, which at least one of the operations must have."""
+    columns, column = {name for about in operations for name in about}, column_name(by)
+    if column not in columns:
+        known = f"There are: {listing(sorted(columns))}." if columns else "Add it to an operations.csv."
+        raise TercetError(f"No operation has a column '{by}'. {known} --operations gives another such table.")
+    return column
+
+
 def grouped(tallies: Sequence[Tally], by: str | None) -> dict[str, list[Tally]]:
     """Group the tallies by their value in the column `by`, in the order of the groups' names."""
     if by is None:
         return {"all": list(tallies)}
-    columns, column = {name for tally in tallies for name in tally.about}, column_name(by)
-    if column not in columns:
-        known = f"There are: {listing(sorted(columns))}." if columns else "Add it to an operations.csv."
-        raise TercetError(f"No operation has a column '{by}'. {known} --operations gives another such table.")
+    column = require_column((tally.about for tally in tallies), by)
     names: dict[str, str] = {}
     groups = defaultdict(list)
     for tally in tallies:

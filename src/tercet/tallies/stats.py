@@ -21,7 +21,7 @@ from tercet.predictions.operation import read_operation
 from tercet.predictions.redaction import Redaction
 from tercet.results import Tabular, bars
 from tercet.tables import csv_text, is_table
-from tercet.tallies.groups import Mean, grouped, means
+from tercet.tallies.groups import Mean, grouped, means, require_column
 from tercet.tallies.order import Order, orders
 from tercet.tallies.tally import Subject, Tally, tally_labels, tally_predictions
 
@@ -155,13 +155,14 @@ def stats(
         about, classes = read_about(Path(operations)) if operations else {}, dataset.vocabulary.triplets
         tallies = [tally_labels(dataset, video) for video in dataset.videos]
         tallies = [replace(each, about={**each.about, **about.get(video_key(each.operation), {})}) for each in tallies]
+        if by is not None:
+            require_column((each.about for each in tallies), by)
         result = Stats(tallies, False, by=by)
     else:
         opened = Predictions.open(path)
         footage = Footage(opened, None, Redaction(exclude, show, hide_outside))
         classes = opened.vocabulary.triplets if opened.vocabulary else ()
         result = Stats(tally_all(footage, None, threshold, operations, by), True, measured_for(opened, errors), by)
-    grouped(result.tallies, by)
     site = f"{Path(report).resolve().as_uri()}/" if report else ""
     return replace(result, order=orders(result.tallies, order, classes, site)) if order else result
 
@@ -199,7 +200,7 @@ def groups_of(predictions: Predictions, operations: PathLike | None, by: str | N
     )
     found = {key: about for table in tables for key, about in read_about(table).items()}
     named = {name: found.get(video_key(name), {}) for name in predictions.files}
-    grouped([Tally(name, (), {}, about) for name, about in named.items()], by)
+    require_column(named.values(), by)
     return named
 
 
