@@ -12,7 +12,6 @@ from tercet.data.cache import CacheEntry
 from tercet.data.problems import Problem, summarised
 from tercet.errors import counted, listing
 from tercet.evaluation import layout
-from tercet.evaluation.align import TOO_HIGH
 from tercet.evaluation.compare import Comparison
 from tercet.evaluation.evaluate import Evaluation
 from tercet.evaluation.events import Agreement, Events
@@ -20,6 +19,7 @@ from tercet.evaluation.layout import HEADINGS, Rows, figure, figures
 from tercet.evaluation.protocols import PROTOCOLS
 from tercet.outputs.registry import FURTHER
 from tercet.pipeline import catalogue
+from tercet.predictions.measured import TOO_HIGH
 from tercet.user_cache import cache_root
 from tercet.vocabulary import COMPONENTS
 

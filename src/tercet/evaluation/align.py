@@ -13,11 +13,11 @@ from tercet.errors import TercetError, listing
 from tercet.media.times import damage_note, touched
 from tercet.predictions.card import Card
 from tercet.predictions.folder import Predictions
+from tercet.predictions.measured import TOO_HIGH
 from tercet.predictions.scores import Scores
 from tercet.predictions.seen import how_seen
 from tercet.vocabulary import Spelling, Vocabulary, class_key
 
-TOO_HIGH = "the score is too high"
 _TIME_TOLERANCE = 0.25
 """How far a prediction's time may be from its label's, as a share of the time between frames."""
 

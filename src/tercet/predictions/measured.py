@@ -9,8 +9,15 @@ from tercet.files import read_json
 from tercet.records import Record
 from tercet.vocabulary import class_key
 
+TOO_HIGH = "the score is too high"
+"""The words that mark an evaluation's note about videos that the model had seen."""
 _FEWEST_S = 20
 """No precision or recall is given from fewer seconds than this."""
+
+
+def scored_seen(notes: Iterable[str]) -> bool:
+    """Return whether an evaluation's notes say that it scored videos that the model had seen."""
+    return any(TOO_HIGH in note for note in notes)
 
 
 class Measured(Record):
@@ -30,7 +37,7 @@ class Measured(Record):
         """Add up what `evaluate --json` gave for different operations."""
         total, phases = cls(), []
         for each in (each for each in evaluations if each.get("events")):
-            if not any("the score is too high" in note for note in each["notes"]):
+            if not scored_seen(each["notes"]):
                 total.operations += len(each["videos"])
                 phases += [each["phase"]["accuracy"]] * len(each["videos"]) if each.get("phase") else []
                 for kind, group in (("action", "per_class"), ("instrument", "per_instrument")):

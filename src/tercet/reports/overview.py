@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from typing import Any
-from urllib.parse import quote
 
 from tercet.tallies.groups import Mean, subjects_of
+from tercet.tallies.order import page_of
 from tercet.tallies.stats import Stats
 from tercet.tallies.tally import IDLE, OBSERVED, Subject
 from tercet.wording import sentence, spoken
@@ -33,7 +33,7 @@ def overview(stats: Stats, *, has_pages: bool) -> dict[str, Any]:
     operations = [
         {
             "name": tally.operation,
-            "page": f"operations/{quote(tally.operation)}/index.html" if has_pages else None,
+            "page": page_of(tally.operation) if has_pages else None,
             "observed": tally.figures[OBSERVED].seconds,
             "idle": tally.figures[IDLE].seconds,
             "figures": [

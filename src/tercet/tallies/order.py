@@ -23,9 +23,14 @@ class Order:
     second_link: str | None
 
 
+def page_of(operation: str) -> str:
+    """Return the address of an operation's page within a report."""
+    return f"operations/{quote(operation)}/index.html"
+
+
 def link(operation: str, seconds: float | None, report: str = "") -> str | None:
     """Return a link to a moment on the operation's page of a report, or None if there is no time."""
-    return None if seconds is None else f"{report}operations/{quote(operation)}/index.html#t={seconds:g}"
+    return None if seconds is None else f"{report}{page_of(operation)}#t={seconds:g}"
 
 
 def orders(

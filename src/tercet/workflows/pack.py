@@ -15,6 +15,7 @@ from tercet.files import PathLike, as_path, atomic, read_json
 from tercet.models.packed import CARD, SPEC, WEIGHTS, require_repository
 from tercet.models.spec import GIVEN_FEATURES, ModelSpec
 from tercet.models.store import checked_weights, model_folder, read_spec
+from tercet.predictions.measured import scored_seen
 from tercet.predictions.seen import operations_in
 
 _CHOLEC_LICENCE = "cc-by-nc-sa-4.0"
@@ -100,7 +101,7 @@ def _card(spec: ModelSpec, licence: str | None, scores: dict[str, Any] | None) -
 
 
 def _scores(scores: dict[str, Any]) -> Iterator[str]:
-    seen = any("the score is too high" in note for note in scores["notes"])
+    seen = scored_seen(scores["notes"])
     size = f"{counted(len(scores['videos']), 'operation')} and {counted(scores['frames'], 'frame')}"
     yield f"These are of {size}, " + (
         "**some of which it had seen, so they are too high**." if seen else "which it had not seen."
