@@ -62,7 +62,8 @@ def test_a_run_prints_and_saves_what_it_chose_without_counting_test_frames(tmp_p
     assert (
         "set for 48 frames: epochs 50, batch_size 16, freeze 0.0, drop_path 0.0, residual 0.1, head_prior 0.7" in said
     )
-    assert "about 60 minutes" in said  # 50 epochs of a batch of 16 at 3 s, and 24 validation frames at 1 s.
+    # 50 epochs of a batch of 16 at 3 s and 24 validation frames at 1 s, and then 48 frames' features.
+    assert "about 61 minutes" in said
     assert model.card.recipe["name"] == "tercet" and model.card.recipe["epochs"] == 50 and model.card.causal
     assert len(model.network.members) == 1
     tercet.train(frames_data, tmp_path / "run", split=split, set=UNSIZED)

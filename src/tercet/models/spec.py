@@ -44,6 +44,11 @@ class FrameSpec(Record):
         return values
 
     @property
+    def takes_any_size(self) -> bool:
+        """Whether the backbone also runs on pictures of another size, as convolutional networks do."""
+        return "img_size" not in self.backbone_args
+
+    @property
     def resizing(self) -> tuple[int, bool]:
         """The image size and antialiasing flag, as `resize` takes them."""
         return self.image_size, self.antialias

@@ -20,8 +20,6 @@ def announce(job: Job, numbers: list[int], at_once: int, *, timed: bool) -> None
         if job.folds[number - 1].test:
             plan.get(job.predict_stage(number))
     trained = [stage for stage in plan.listed.values() if isinstance(stage, FrameStage)]
-    for distinct in {stage.frame.model_dump_json(): stage for stage in trained}.values():
-        distinct.spec()
     frames = sum(len(video.frames) for video in job.dataset.videos)
     say(f"Recipe {job.recipe.name} on {counted(len(job.dataset.videos), 'video')}, {frames:,} frames:")
     for name, preset in {each.backbone: each.preset for each in job.recipe.frame_models() if each.preset}.items():
@@ -44,7 +42,7 @@ def announce(job: Job, numbers: list[int], at_once: int, *, timed: bool) -> None
     if timed and trained:
         run, cache = map(gigabytes, disk_needs(trained, at_once))
         say(f"It needs {run} of disk in {job.folder}, and {cache} for frames in {cache_root()}.")
-    if timed and (seconds := training_seconds(trained)):
-        say(f"Training them from the start takes {roughly(seconds)} on one device like this ({trained[0].runtime}).")
+        if seconds := training_seconds(plan.listed.values(), runtime := trained[0].runtime):
+            say(f"Training them from the start takes {roughly(seconds)} on one device like this ({runtime}).")
     if selects and not chosen:
         say("There are no validation videos, so nothing is selected: the recipe's fixed settings apply.")

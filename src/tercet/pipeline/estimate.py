@@ -1,7 +1,7 @@
 """An estimate of how long a plan's frame models will take to train, made by timing a few frames."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -10,29 +10,28 @@ import torch
 from tercet.models.backbone import freeze_first, new_backbone
 from tercet.models.frame import FrameModel
 from tercet.models.spec import FrameSpec
-from tercet.pipeline.frame_stage import FrameStage
+from tercet.pipeline.stage import Stage
 from tercet.runtime import Runtime
 from tercet.vocabulary import CHOLEC
 
 
-def training_seconds(stages: Sequence[FrameStage]) -> float | None:
-    """Estimate the seconds of training on one device, ignoring the cost and the gain of compiling.
+def training_seconds(stages: Iterable[Stage], runtime: Runtime) -> float | None:
+    """Estimate the seconds that these stages' frame models take on one device, ignoring compiling's cost and gain.
 
     Return None if the timing trial runs out of device memory.
     """
-    total = 0.0
-    for stage in stages:
-        settings, inputs = stage.frame, stage.inputs
+    passes, total = [each for stage in stages for each in stage.passes()], 0.0
+    # A trial of training also times the forward pass, so a model that only scores needs no trial of its own.
+    frozen = {each.spec.model_dump_json(): each.freeze for each in passes if each.learned}
+    for each in passes:
+        spec = each.spec.model_dump_json()
         try:
-            forward, backward = _pace(stage.spec().model_dump_json(), settings.freeze, stage.runtime)
+            forward, backward = _pace(spec, each.freeze if each.learned else frozen.get(spec, 1), runtime)
         except torch.OutOfMemoryError:
             return None
         finally:
             torch.cuda.empty_cache()  # Jobs in other processes need that memory.
-        train, validation = (sum(len(video.frames) for video in each) for each in (inputs.train, inputs.validation))
-        learned = stage.mixture().steps * settings.batch_size
-        only_scored = validation + train * stage.teaches + learned * bool(settings.terl)
-        total += stage.epochs * (learned * (forward + backward) + only_scored * forward)
+        total += each.learned * (forward + backward) + each.scored * forward
     return total
 
 

@@ -24,7 +24,7 @@ from tercet.models.store import WEIGHTS, read_weights, write_weights
 from tercet.pipeline.frame_stage import VALIDATION_SCORES, save_array, training_result
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.overrides import with_code
-from tercet.pipeline.stage import Result, Stage, StageResult
+from tercet.pipeline.stage import Pass, Result, Stage, StageResult
 from tercet.pipeline.validation import Validation
 from tercet.runtime import Runtime
 from tercet.training.batches import Sequences
@@ -102,9 +102,16 @@ class FeatureStage(Stage):
     def settings(self) -> dict[str, Any]:
         return {"frame_model": self.frame_model.folder.name, "for_head": self.for_head, "videos": self.inputs.names()}
 
+    @property
+    def _read(self) -> Inputs:
+        return self.inputs if self.for_head else self.inputs.without_more()
+
+    def passes(self) -> list[Pass]:
+        validation = sum(len(video.frames) for video in self.inputs.validation)
+        return [Pass(FrameSpec(**self.frame_model.result["spec"]), len(head_rows(self._read)) + validation)]
+
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
-        runtime = Runtime.choose(self.device, self.precision, self.inputs.compile)
-        inputs = self.inputs if self.for_head else self.inputs.without_more()
+        runtime, inputs = Runtime.choose(self.device, self.precision, self.inputs.compile), self._read
         write_features(
             folder, self.label, trained_model(self.frame_model, inputs), inputs, runtime, local=self.for_head
         )
@@ -129,7 +136,7 @@ class HeadStage(Stage):
         return {"features": self.features.name, "spread": self.spread}
 
     def guess(self) -> Result:
-        return {"epoch": self.frame_model.result["epoch"]}
+        return {key: self.frame_model.result[key] for key in ("epoch", "spec")}
 
     def run(self, folder: Path, world: World = SINGLE_PROCESS) -> Result:
         model = trained_model(self.frame_model, self.inputs)
@@ -141,7 +148,7 @@ class HeadStage(Stage):
                 model.classify(*(torch.tensor(each[len(targets) :]) for each in (features, local))).detach().numpy()
             )
             save_array(folder / VALIDATION_SCORES, expit(logits))
-        return {key: self.frame_model.result[key] for key in ("epoch", "spec")}
+        return self.guess()
 
 
 @dataclass(frozen=True)

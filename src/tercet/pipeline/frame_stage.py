@@ -26,7 +26,7 @@ from tercet.models.store import WEIGHTS, write_weights
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.members import FrameSettings, MemberSettings
 from tercet.pipeline.overrides import with_code
-from tercet.pipeline.stage import Result, Stage, read_stage
+from tercet.pipeline.stage import Pass, Result, Stage, read_stage
 from tercet.pipeline.start import further_outputs, new_model, planned_spec, start_id
 from tercet.pipeline.validation import Validation
 from tercet.runtime import Runtime
@@ -34,6 +34,7 @@ from tercet.training.batches import FrameBatches, Mixture
 from tercet.training.distributed import SINGLE_PROCESS, World
 from tercet.training.log import Metrics
 from tercet.training.loop import VALIDATION_AP, Fitted, Schedule, Trainer
+from tercet.training.resizing import small_side
 from tercet.training.sampler import Sampler
 
 VALIDATION_SCORES = "validation.npy"
@@ -112,7 +113,15 @@ class FrameStage(Stage):
         return self.inputs.content(self.frame.image_size), start_id(self.frame)
 
     def guess(self) -> Result:
-        return {"epoch": self.epochs, VALIDATION_AP: None, "history": []}
+        return {"epoch": self.epochs, VALIDATION_AP: None, "history": [], "spec": self.spec().model_dump(mode="json")}
+
+    def passes(self) -> list[Pass]:
+        settings, spec, steps = self.frame, self.spec(), self.mixture().steps * self.epochs
+        small = min(self.small_steps(), steps)
+        learned = round(settings.batch_size * (steps - small * (1 - (small_side(size := spec.image_size) / size) ** 2)))
+        validation = sum(len(video.frames) for video in self.inputs.validation)
+        scored = self.epochs * (validation + self.inputs.sizes[0] * self.teaches) + learned * bool(settings.terl)
+        return [Pass(spec, scored, learned, settings.freeze)]
 
     def spec(self) -> FrameSpec:
         return planned_spec(self.frame, self.inputs)
@@ -122,6 +131,10 @@ class FrameStage(Stage):
         if world_size > min(settings.batch_size, own):
             raise TercetError(f"A batch of {settings.batch_size} frames cannot be shared by {world_size} devices.")
         return Mixture([own, *more], shares_of(settings.mix, more), settings.batch_size, settings.epoch_share)
+
+    def small_steps(self) -> int:
+        """Return the number of steps, from the first, that train on small pictures."""
+        return int(self.frame.progressive * self.spec().takes_any_size * self.frame.epochs * self.mixture().steps)
 
     def trainer(self, folder: Path, world: World = SINGLE_PROCESS) -> Trainer:
         settings, runtime, mixture = self.frame, self.runtime, self.mixture(world.size)
@@ -138,7 +151,9 @@ class FrameStage(Stage):
         if settings.sampler:
             sampler = plugins.construct(settings.sampler, Sampler, own, **settings.sampler_options)
         frames = self.inputs.frames(self.inputs.pictured, settings.image_size)
-        batches = FrameBatches(frames, targets, labels, mixture, sampler, settings.augment, settings.seed, world)
+        batches = FrameBatches(
+            frames, targets, labels, mixture, sampler, settings.augment, settings.seed, world, self.small_steps()
+        )
         keep_best = settings.select == "best" and not self.teaches
         schedule = Schedule(
             settings.optimizer, settings.epochs, settings.seed, self.until, keep_best, self.inputs.accumulate

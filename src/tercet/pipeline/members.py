@@ -38,6 +38,8 @@ class FrameSettings(Settings):
     init: str | None = None
     """A Tercet model to fine-tune."""
     image_size: int = Field(224, ge=16, le=2048)
+    progressive: float = Field(0.0, ge=0, lt=1)
+    """The share of the steps, from the first, that train on small pictures, if the backbone takes any size."""
     epochs: int = Field(10, ge=1, le=100_000)
     epoch_share: float = Field(1.0, gt=0, le=1)
     batch_size: int = Field(16, ge=2)

@@ -12,13 +12,14 @@ from tercet.inference.encoder import encode_cached
 from tercet.methods.distillation import completed
 from tercet.models.frame import FrameModel
 from tercet.models.layout import Layout
+from tercet.models.spec import FrameSpec
 from tercet.models.store import Stored, read_spec
 from tercet.outputs.boxes import MOST_BOXES, taught_boxes
 from tercet.pipeline.feature_stages import trained_model
 from tercet.pipeline.frame_stage import save_array
 from tercet.pipeline.inputs import Inputs, soft_file
 from tercet.pipeline.members import FrameSettings
-from tercet.pipeline.stage import Result, Stage, StageResult
+from tercet.pipeline.stage import Pass, Result, Stage, StageResult
 from tercet.pipeline.start import further_outputs
 from tercet.runtime import Runtime
 from tercet.training.distributed import SINGLE_PROCESS, World
@@ -47,6 +48,12 @@ class SoftLabelStage(Stage):
 
     def content(self) -> object:
         return self.inputs.content(self.student.image_size)
+
+    def passes(self) -> list[Pass]:
+        if isinstance(self.teacher, StageResult):
+            # The main dataset's frames are scored only where their labels are partial.
+            return [Pass(FrameSpec(**self.teacher.result["spec"]), 2 * sum(self.inputs.sizes[1:]))]
+        return [Pass(member.frame, 2 * sum(self.inputs.sizes)) for member in read_spec(self.teacher).members]
 
     def _frame_models(self) -> list[tuple[FrameModel, float]]:
         if isinstance(self.teacher, StageResult):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from filelock import FileLock
 
@@ -13,6 +13,7 @@ from tercet.console import clock, say
 from tercet.errors import TercetError
 from tercet.files import digest, read_versioned, remove, remove_partial, write_json
 from tercet.jobs import Workers
+from tercet.models.spec import FrameSpec
 from tercet.pipeline.versions import METHOD_VERSIONS
 from tercet.training.distributed import SINGLE_PROCESS, World, init_world
 from tercet.training.loop import CHECKPOINT
@@ -20,6 +21,15 @@ from tercet.training.loop import CHECKPOINT
 STAGE_FILE = "stage.json"
 Result = dict[str, Any]
 T = TypeVar("T")
+
+
+class Pass(NamedTuple):
+    """A frame model's share of a stage's work, in frames of the model's own size."""
+
+    spec: FrameSpec
+    scored: int
+    learned: int = 0
+    freeze: float = 0.0
 
 
 class Stage:
@@ -36,6 +46,10 @@ class Stage:
     def detail(self) -> str:
         """Return a few words that describe this stage in the printed plan."""
         return ""
+
+    def passes(self) -> list[Pass]:
+        """Return the frames that the stage puts through frame models, for the plan's estimate of its time."""
+        return []
 
     def settings(self) -> dict[str, Any]:
         """Return the settings that determine the stage's result, with earlier stages named by their folders.

@@ -11,6 +11,7 @@ from tercet.errors import TercetError
 from tercet.outputs.registry import output_named
 from tercet.training.augment import Augment, Views
 from tercet.training.distributed import SINGLE_PROCESS, World
+from tercet.training.resizing import shrunk
 from tercet.training.sampler import Sampler
 
 
@@ -120,6 +121,8 @@ class FrameBatches:
     augment: Augment
     seed: int
     world: World = SINGLE_PROCESS
+    small_steps: int = 0
+    """The number of steps, from the run's first, whose pictures are shrunk."""
 
     @property
     def steps(self) -> int:
@@ -135,7 +138,10 @@ class FrameBatches:
                 for name, each in self.targets.items()
             }
             seed = int(random.integers(2**32))
-            yield FrameBatch(self.frames[rows[own]], (first, second), targets, self.labels[rows], number, seed, own[0])
+            pixels = self.frames[rows[own]]
+            if number * self.steps + step < self.small_steps:
+                pixels = shrunk(pixels)
+            yield FrameBatch(pixels, (first, second), targets, self.labels[rows], number, seed, own[0])
 
 
 class SequenceBatch(NamedTuple):
