@@ -33,11 +33,12 @@ def top_k_hits(labels: np.ndarray, scores: np.ndarray, k: int) -> float:
     return float((labels & above).sum() + ((labels & tied).sum(axis=1) * share).sum())
 
 
-def iou(one: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return the intersection over union of a box with each of [N, 4] others. Boxes are x, y, w, h."""
-    sides = np.minimum(one[:2] + one[2:], others[:, :2] + others[:, 2:]) - np.maximum(one[:2], others[:, :2])
-    shared = sides.clip(min=0).prod(axis=1)
-    return shared / np.maximum(one[2:].prod() + others[:, 2:].prod(axis=1) - shared, 1e-12)
+def iou(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return the intersection over union of [..., 4] boxes, which are x, y, w, h. Their shapes broadcast."""
+    (corner, size), (other_corner, other_size) = np.split(one, 2, axis=-1), np.split(other, 2, axis=-1)
+    sides = np.minimum(corner + size, other_corner + other_size) - np.maximum(corner, other_corner)
+    shared = sides.clip(min=0).prod(axis=-1)
+    return shared / np.maximum(size.prod(axis=-1) + other_size.prod(axis=-1) - shared, 1e-12)
 
 
 def detection_ap(
@@ -51,11 +52,15 @@ def detection_ap(
     free, hits = np.ones(len(true_boxes), bool), np.zeros(len(boxes), bool)
     order = np.argsort(-scores, kind="stable")
     firsts, afters = (np.searchsorted(true_frames, frames[order], side) for side in ("left", "right"))
-    for rank in np.flatnonzero(firsts < afters):
-        own = slice(firsts[rank], afters[rank])
-        overlaps = iou(boxes[order[rank]], true_boxes[own]) * free[own]
-        if overlaps.max() >= 0.5:
-            hits[rank], free[firsts[rank] + overlaps.argmax()] = True, False
+    # Every pair of a box and a true box of its frame, by the box's rank and then by falling overlap.
+    ranks = np.repeat(np.arange(len(boxes)), afters - firsts)
+    truths = firsts[ranks] + np.arange(len(ranks)) - np.searchsorted(ranks, ranks)
+    overlaps = iou(boxes[order[ranks]], true_boxes[truths])
+    pairs = np.lexsort((-overlaps, ranks))
+    pairs = pairs[overlaps[pairs] >= 0.5]
+    for rank, truth in zip(ranks[pairs].tolist(), truths[pairs].tolist(), strict=True):
+        if free[truth] and not hits[rank]:
+            hits[rank], free[truth] = True, False
     found = hits.cumsum()
     best = np.append(np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1], 0)
     return float(best[np.searchsorted(found / len(true_boxes), np.linspace(0, 1, 101))].mean())
