@@ -13,6 +13,7 @@ import inputs
 import numpy as np
 
 import tercet
+from tercet.files import digest, write_text
 
 TINY = {"backbone": "test_resnet", "weights": "none", "image_size": 64, "epochs": 1, "batch_size": 16, "select": "last"}
 
@@ -26,14 +27,29 @@ class Inputs:
     def out(self):
         return self.work / "out" / uuid.uuid4().hex
 
-    def labels(self, videos, frames=2000):
-        return inputs.dataset(self.work / f"labels-{videos}-{frames}", videos, frames)
+    def made(self, maker, *arguments):
+        """Make an input with one of the functions of `inputs.py`, in a folder that is named after its arguments."""
+        return maker(self.work / f"{maker.__name__}-{digest(repr(arguments))[:8]}", *arguments)
 
-    def predictions(self, videos, frames=2000, seed=0):
-        return inputs.predictions(self.work / f"scores-{videos}-{frames}-{seed}", videos, frames, seed)
+    def labels(self, videos, frames=2000, further=False):
+        return self.made(inputs.dataset, videos, frames, None, further)
 
-    def frames(self, scale=None):
-        return inputs.dataset(self.work / f"frames-{scale or self.scale}", 2 * (scale or self.scale), 250, (320, 180))
+    def predictions(self, videos, frames=2000, seed=0, further=False):
+        return self.made(inputs.predictions, videos, frames, seed, further)
+
+    def frames(self, scale=None, further=False):
+        return self.made(inputs.dataset, 2 * (scale or self.scale), 250, (320, 180), further)
+
+    def operations(self, videos=4, seconds=120):
+        return self.made(inputs.operations, videos, seconds)
+
+    def archive(self, videos=8, copies=1, repeats=1):
+        """Other operations than the labelled ones, of a minute for each of `repeats`."""
+        files = sorted(self.made(inputs.operations, 8, 60, 1001).glob("videos/*"))
+        return self.made(inputs.archive, files[:videos], copies, repeats)
+
+    def operation(self, minutes=1):
+        return next(self.archive(1, 1, minutes * self.scale).iterdir())
 
     def video(self):
         return inputs.video(self.work / f"1080p-{self.scale}.mp4", 4 * self.scale, (1920, 1080))
@@ -42,6 +58,22 @@ class Inputs:
         if not (self.work / "run/model").exists():
             tercet.train(self.frames(1), self.work / "run", set=TINY)
         return self.work / "run/model"
+
+    def model_with_boxes(self):
+        if not (self.work / "boxes/model").exists():
+            tercet.train(self.frames(1, further=True), self.work / "boxes", set=TINY)
+        return self.work / "boxes/model"
+
+    def predicted(self):
+        """The predictions for `operation`, by a model that finds some actions in it."""
+        if not (out := self.work / f"predicted-{self.scale}").exists():
+            run = tercet.train(self.operations(), self.work / "drawn", set=TINY | {"epochs": 8})
+            tercet.predict(run.model, self.operation(), out)
+        return out
+
+    def excluded(self):
+        write_text(path := self.work / "excluded.csv", f"video,start,end\n{self.operation().stem},10,20\n")
+        return path
 
 
 @dataclass(frozen=True)
@@ -52,15 +84,18 @@ class Feature:
     name: str | None
     """Of both the command and the function."""
     arguments: Callable
-    plain: str | None
+    plain: str | None = None
     """Its counterpart in `plain.py`, if it has one."""
     function: Callable | None = None
+    cold: bool = False
+    """Whether each run starts with an empty cache, so that looking at the pictures is part of its time."""
 
     def command(self, given):
         positional, named = self.arguments(given)
         if self.name is None:
             return None
         words = [self.name, *(each for item in positional for each in (item if isinstance(item, list) else [item]))]
+        words += named.pop("more", []) + [f"--{key}" for key in list(named) if named[key] is True and named.pop(key)]
         words += [
             word for key, value in named.pop("set", {}).items() for word in ("--set", f"{key}={json.dumps(value)}")
         ]
@@ -69,6 +104,31 @@ class Feature:
 
 def training(recipe, changes):
     return lambda given: ([given.frames()], {"out": given.out(), "recipe": recipe, "set": TINY | changes})
+
+
+def mixing(given):
+    """Boxes and phases in DATA, and two further datasets: instrument boxes, and labels without pictures."""
+    more = [given.made(inputs.voc, 500 * given.scale), given.labels(given.scale, further=True)]
+    return [given.frames(further=True)], {"more": more, "out": given.out(), "set": TINY}
+
+
+def teaching(given):
+    return [given.frames()], {"teacher": given.model_with_boxes(), "out": given.out(), "recipe": "compact", "set": TINY}
+
+
+def self_teaching(grows):
+    """The labels stay the same, and the archive `grows`. With a split, held-out operations are searched for in it."""
+
+    def arguments(given):
+        archive = given.archive(**{"repeats": 5} | {grows: given.scale * (5 if grows == "repeats" else 1)})
+        named = {"unlabelled": archive, "split": "leave-one-out", "fold": 1, "out": given.out(), "set": TINY}
+        return [given.operations()], named
+
+    return arguments
+
+
+def checking(data):
+    return lambda given: ([data(given)], {})
 
 
 def fill_cache(data, size=224):
@@ -116,8 +176,31 @@ FEATURES = {
     "report": Feature(
         "24 minutes", "report", lambda g: ([g.predictions(1, 1440 * g.scale)], {"out": g.out()}), "report"
     ),
-    "stats": Feature("20 operations of an hour", "stats", lambda g: ([g.predictions(20 * g.scale, 3600)], {}), None),
-    "find": Feature("The same", "find", lambda g: (["*", g.predictions(20 * g.scale, 3600)], {}), None),
+    "stats": Feature("20 operations of an hour", "stats", lambda g: ([g.predictions(20 * g.scale, 3600)], {})),
+    "find": Feature("The same", "find", lambda g: (["*", g.predictions(20 * g.scale, 3600)], {})),
+    "check-videos": Feature("8 videos of 30 s", "check", checking(lambda g: g.operations(8 * g.scale, 30)), cold=True),
+    "check-voc": Feature("2,000 stills", "check", checking(lambda g: g.made(inputs.voc, 2000 * g.scale)), cold=True),
+    "check-cholec80": Feature("8 operations", "check", checking(lambda g: g.made(inputs.cholec80, 8 * g.scale))),
+    "check-cvat": Feature(
+        "30,000 boxes", "check", checking(lambda g: g.made(inputs.cvat, g.operation(50), 15_000 * g.scale)), cold=True
+    ),
+    "train-more": Feature("500 frames, 500 stills, 2,000 labels", "train", mixing, cold=True),
+    "train-teacher": Feature("500 frames", "train", teaching),
+    "unlabelled-many": Feature("8 videos of 5 minutes", "train", self_teaching("copies"), cold=True),
+    "unlabelled-long": Feature("The same", "train", self_teaching("repeats"), cold=True),
+    "predict-boxes": Feature("500 frames", "predict", lambda g: ([g.model_with_boxes(), g.frames()], {"out": g.out()})),
+    "predict-overlay": Feature(
+        "A minute", "predict", lambda g: ([g.model_with_boxes(), g.operation()], {"out": g.out(), "overlay": True})
+    ),
+    "evaluate-boxes": Feature(
+        "9 videos of 2,000 frames",
+        "evaluate",
+        lambda g: ([g.predictions(9 * g.scale, further=True)], {"labels": g.labels(9 * g.scale, further=True)}),
+    ),
+    "report-hiding": Feature(
+        "A minute", "report", lambda g: ([g.predicted()], {"exclude": g.excluded(), "out": g.out()}), cold=True
+    ),
+    "find-clips": Feature("A minute", "find", lambda g: (["*", g.predicted()], {"clips": g.out()}), cold=True),
     "live-steps": Feature("100 frames", None, lambda g: ([g.model(), 100 * g.scale], {}), "live", step_live),
 }
 
@@ -131,7 +214,7 @@ def seconds(function, positional, named):
 def main(mode, name, work, *scales):
     feature, given = FEATURES[name], [Inputs(work, scale) for scale in scales]
     if mode == "prepare":
-        for each in given if feature.name == "train" else []:  # Decoding has a row of its own.
+        for each in given if feature.name == "train" and not feature.cold else []:  # Decoding has a row of its own.
             fill_cache(each.frames(), TINY["image_size"])
         return [feature.command(each) for each in given]
     # Imports are the command's cost, not the function's.

@@ -38,11 +38,14 @@ class Measured:
         return json.loads(self.output.splitlines()[-1])
 
 
-def measure(*arguments):
+def measure(*arguments, cache=None):
     """Run Python with these arguments, for its wall time and peak memory."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=messages)
+        environment = os.environ | ({"TERCET_CACHE": str(cache)} if cache else {})
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments)], stdout=output, stderr=messages, env=environment
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         output.seek(0), messages.seek(0)
@@ -78,8 +81,9 @@ def scaling(names, work):
     for name in names:
         script, cells = HERE / "features.py", []
         for scale, arguments in zip((1, 10), measure(script, "prepare", name, work, 1, 10).result, strict=True):
-            api = measure(script, "api", name, work, scale)
-            command = measure("-m", "tercet", *arguments) if arguments else None
+            caches = [features.Inputs(work, scale).out() if features.FEATURES[name].cold else None for _ in range(2)]
+            api = measure(script, "api", name, work, scale, cache=caches[0])
+            command = measure("-m", "tercet", *arguments, cache=caches[1]) if arguments else None
             whole = f"{command.seconds:.1f}" if command else "–"
             cells.append([f"{api.result:.2f}", whole, f"{(command or api).megabytes:.0f}"])
         plain = f"{measure(script, 'plain', name, work, 1).result:.2f}" if features.FEATURES[name].plain else "–"
