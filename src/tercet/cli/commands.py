@@ -465,19 +465,20 @@ def sweep(
     """Run a recipe over many settings, seeds and folds, and write a table and a plot."""
     from tercet.cli import show
 
-    show.table(
-        tercet.sweep(
-            study,
-            data,
-            out,
-            recipe=recipe,
-            split=split,
-            fold=fold,
-            seeds=seeds,
-            set=changes or (),
-            jobs=_jobs(jobs, devices, slurm, sbatch),
-        ).table()
+    result = tercet.sweep(
+        study,
+        data,
+        out,
+        recipe=recipe,
+        split=split,
+        fold=fold,
+        seeds=seeds,
+        set=changes or (),
+        jobs=_jobs(jobs, devices, slurm, sbatch),
     )
+    show.table(result.table())
+    print()
+    show.table(result.paired_table())
     print(f"Tables and plots: {out}")
 
 

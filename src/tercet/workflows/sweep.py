@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,7 @@ from tercet.data.check import check
 from tercet.data.dataset import Dataset
 from tercet.data.load import require_outside
 from tercet.errors import TercetError
-from tercet.evaluation.evaluate import mean_and_deviation
-from tercet.evaluation.layout import HEADINGS, Rows, figure, markdown
-from tercet.files import PathLike, as_path, digest, read_yaml, write_json, write_text
+from tercet.files import PathLike, as_path, digest, read_yaml, write_json
 from tercet.folders import held, require_empty
 from tercet.jobs import Jobs, Workers
 from tercet.methods.distillation import mean_soft_labels
@@ -29,9 +26,8 @@ from tercet.pipeline.train import Run, train
 from tercet.reports import plots
 from tercet.reports.run import distillation_figures
 from tercet.runtime import gpus_for
-from tercet.tables import csv_text
 from tercet.training.settings import Settings
-from tercet.vocabulary import COMPONENTS
+from tercet.workflows.sweep_results import GROUPS, Outcome, Sweep
 
 MAX_RUNS = 10_000
 
@@ -71,43 +67,6 @@ class Study(Settings):
         if len({point.name for point in points}) < len(points) or not points:
             raise TercetError("Each point of a sweep needs a name of its own, and each grid setting a value.")
         return points
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The result of one fold of one run in a sweep."""
-
-    point: str
-    seed: int
-    fold: int
-    mean_ap: dict[str, float | None]
-    similarity: float | None
-    run: Path
-
-
-@dataclass(frozen=True)
-class Sweep:
-    folder: Path
-    outcomes: list[Outcome]
-
-    def samples(self, key: str) -> dict[str, list[float]]:
-        """Return each point's values of a metric: one per seed, averaged over folds, or with one seed, one per fold."""
-        several = len({outcome.seed for outcome in self.outcomes}) > 1
-        groups: dict[str, dict[int, list[float]]] = {}
-        for each in self.outcomes:
-            values = groups.setdefault(each.point, {})
-            if (value := each.similarity if key == "similarity" else each.mean_ap[key]) is not None:
-                values.setdefault(each.seed if several else each.fold, []).append(value)
-        return {point: [float(np.mean(each)) for each in values.values()] for point, values in groups.items()}
-
-    def table(self) -> Rows:
-        over = "seeds" if len({outcome.seed for outcome in self.outcomes}) > 1 else "folds"
-        columns, similarity = [self.samples(key) for key in COMPONENTS], self.samples("similarity")
-        rows = [[f"Test AP (%), official protocol, ± over {over}", *HEADINGS, "Similarity"]]
-        for point, cosines in similarity.items():
-            cells = [figure(*mean_and_deviation(each[point])) if each[point] else "–" for each in columns]
-            rows.append([point, *cells, f"{np.mean(cosines):.3f}" if cosines else "–"])
-        return rows if any(similarity.values()) else [row[:-1] for row in rows]
 
 
 def sweep(
@@ -153,7 +112,9 @@ def sweep(
             require_empty(folder)
         content = {"format": "tercet-sweep", "version": 1, "study": settings.model_dump(mode="json")}
         write_json(folder / "sweep.json", content)
-        return _written(Sweep(folder, _outcomes(runs, settings, data, folder, split, fold, jobs)))
+        result = Sweep(folder, _outcomes(runs, settings, data, folder, split, fold, jobs))
+        result.write()
+        return result
 
 
 def _outcomes(
@@ -185,7 +146,8 @@ def _outcomes(
         for each, evaluation in run.evaluations.items():
             first = next((o.run for o in outcomes if (o.seed, o.fold) == (loaded.seed, each)), place)
             similarity = _similarity(first, place, each, datasets[loaded.fps]) if settings.similarity else None
-            outcomes.append(Outcome(name, loaded.seed, each, evaluation.mean_ap, similarity, place))
+            groups = {key: group.ap for key, group in (evaluation.by_frequency or {}).items() if key in GROUPS}
+            outcomes.append(Outcome(name, loaded.seed, each, evaluation.mean_ap, similarity, place, groups))
         for picture, drawing in distillation_figures(place, datasets[loaded.fps]).items():
             plots.save(drawing, place / picture)
     if not outcomes:
@@ -215,12 +177,3 @@ def _similarity(reference: Path, run: Path, fold: int, dataset: Dataset) -> floa
         table = mean_soft_labels(teachers, searches[0].epochs, videos)[:, : len(dataset.vocabulary)].astype(float)
         tables.append(table / np.linalg.norm(table, axis=1, keepdims=True))
     return float((tables[0] * tables[1]).sum(axis=1).mean())
-
-
-def _written(result: Sweep) -> Sweep:
-    rows = [[o.point, o.seed, o.fold, *o.mean_ap.values(), o.similarity] for o in result.outcomes]
-    write_text(result.folder / "results.csv", csv_text([["point", "seed", "fold", *COMPONENTS, "similarity"], *rows]))
-    write_text(result.folder / "results.md", markdown(result.table()) + "\n")
-    panels = {"Triplet AP (%)": result.samples("ivt"), "Cosine similarity of soft labels": result.samples("similarity")}
-    plots.save(plots.points({k: v for k, v in panels.items() if any(v.values())}), result.folder / "results.png")
-    return result
