@@ -17,7 +17,7 @@ RESNET = {"backbone": "resnet18.a1_in1k", "image_size": 112, "batch_size": 16, "
 # The rivals get the default's rate, schedule and frozen share. Their own are for tens of thousands of steps.
 TUNED = {"freeze": 0.55, "optimizer": {"name": "adamw", "lr": 3e-3, "weight_decay": 0.05, "warmup": 0.1, "end": 0}}
 OURS, THEIRS = RESNET | {"epochs": 12, "outputs": None, "calibrate": False}, RESNET | TUNED | {"epochs": 12}
-TERL = THEIRS | {"epochs": 7, "epoch_share": 1, "terl.bank_size": 1024, "terl.momentum": 0.99}
+TERL = THEIRS | {"epochs": 7, "epoch_share": 1, "terl.bank_size": 1024, "terl.momentum": 0.99, "terl.memory": None}
 TCN = {"kind": "tcn", "width": 64, "layers": 6, "epochs": 100, "optimizer": {"lr": 1e-3, "warmup": 0.1}}
 # One set of teachers for all students, since they alone take longer than a whole run of any other row.
 IESE = {"epochs": 6, "distill.teacher.epochs": 4, "distill.teacher.seed": 10, "distill.from_epochs": [3, 4]}

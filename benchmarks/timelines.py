@@ -5,12 +5,14 @@ python benchmarks/timelines.py LABELS   # a CholecT50 folder of ten or more labe
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
 import tercet
+from tercet.media.features import FeatureFile
 from tercet.pipeline.feature_stages import FEATURES, SCORES, VALIDATION_SCORES, TemporalStage
 from tercet.pipeline.inputs import Inputs
 from tercet.pipeline.recipe import load_recipe
@@ -27,7 +29,8 @@ SMALL = {
     "temporal.optimizer": {"name": "adamw", "lr": 0.01, "warmup": 0.05, "end": 0, "clip": 5},
 }
 dataset = tercet.load_dataset(sys.argv[1])
-inputs = Inputs(dataset.vocabulary, 1, (), tuple(dataset.videos[:-3]), tuple(dataset.videos[-3:]))
+videos = tuple(replace(video, source=FeatureFile(Path(FEATURES))) for video in dataset.videos)
+inputs = Inputs(dataset.vocabulary, 1, (), videos[:-3], videos[-3:])
 labels = np.concatenate([video.labels for video in dataset.videos])
 trained = sum(len(video.frames) for video in inputs.train)
 results = {}

@@ -8,4 +8,5 @@ drop_path: 0
 freeze: 0.55
 # The recipe's SGD needs tens of thousands of steps, and these runs have about 200.
 optimizer: {name: adamw, lr: 2.0e-3, weight_decay: 0.01, warmup: 0.1, start: 0, end: 0}
+terl: {memory: null}
 temporal: null

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from tercet.methods import bank
 from tercet.methods.losses import asymmetric, summed_bce
+from tercet.methods.plain import FrameObjective
 from tercet.methods.terl import Terl, TerlSettings
 from tercet.models.activation import activation_map
 from tercet.models.backbone import frame_spec
@@ -109,8 +110,9 @@ def test_positives_are_drawn_evenly():
 
 
 @pytest.mark.parametrize("bank_labels", [[], [1, 1], [0, 1, 2, 2, 3, 4, 4]], ids=["empty", "some", "all"])
-def test_equations_5_and_6(bank_labels):
-    terl = objective()
+@pytest.mark.parametrize("temperature", [1, 0.1])
+def test_equations_5_and_6(bank_labels, temperature):
+    terl = objective(prototype_temperature=temperature)
     keys, queries = (normalize(torch.randn(n, terl.model.width)) for n in (len(bank_labels), 3))
     terl.bank.add(keys, torch.tensor(bank_labels, dtype=torch.long))
     triplets, literal = [1, 2, 4], 0 * queries.requires_grad_().sum()
@@ -121,8 +123,8 @@ def test_equations_5_and_6(bank_labels):
         prototypes = {name: sum(each) / len(each) for name, each in members.items()}
         for e, triplet in zip(queries, triplets, strict=True):
             if (name := SMALL.triplets[triplet][part]) in prototypes:
-                below = sum(torch.exp(e @ p) for p in prototypes.values())
-                literal = literal - torch.log(torch.exp(e @ prototypes[name]) / below)
+                below = sum(torch.exp(e @ p / temperature) for p in prototypes.values())
+                literal = literal - torch.log(torch.exp(e @ prototypes[name] / temperature) / below)
     same_value_and_gradient(terl._prototypes(queries, torch.tensor(triplets)), literal / 3, queries)
 
 
@@ -184,3 +186,43 @@ def test_any_backbone_and_a_vocabulary_with_no_instrument(backbone):
     assert set(terms) == {"triplet", "verb", "target", "tail", "contrast", "prototype"}
     assert all(0 < value < math.inf for value in terms.values())
     assert activation_map(terl.model.eval(), torch.rand(3, 64, 64), 0).ndim == 2
+
+
+def test_with_its_weights_at_zero_terl_is_the_baseline_with_the_same_warm_up():
+    terl = objective(warmup_epochs=1, tail_weight=0, alpha=0, beta=0)
+    assert set(terl(batch(terl, np.eye(5)))) == {"instrument", "verb", "target"}
+    later = batch(terl, np.eye(5), epoch=1)
+    assert_close(terl(later), FrameObjective(terl.model, asymmetric, CPU)(later))
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_gradient_shares_are_those_of_each_terms_own_backward_pass(parts):
+    terl = objective(backbone="test_vit", contrast_weight=0.1)
+    terl.bank.add(normalize(torch.randn(8, terl.model.width)), torch.arange(8) % 5)
+    given = batch(terl, np.eye(5))
+    encoded = terl.model(augment(given.pixels, given.views[0], CPU))
+    norms = {
+        name: torch.autograd.grad(term, encoded["features"], retain_graph=True)[0].norm().item()
+        for name, term in terl.terms(given._replace(seed=0), encoded).items()
+    }
+    terl.epoch_metrics()
+    for part in given.parts(parts):
+        terl(part)
+    assert terl.epoch_metrics() == pytest.approx(
+        {f"gradient_{name}": norm / sum(norms.values()) for name, norm in norms.items()}, rel=1e-3
+    )
+    assert len(norms) == 7 and terl.epoch_metrics() == {}
+    assert all(each.grad is None for each in terl.parameters())
+
+
+def test_a_short_run_gets_a_short_memory_and_the_papers_runs_keep_theirs():
+    shares, settings = np.array([0.6, 0.3] + [0.05] * 10), TerlSettings()
+    short = settings.for_run(200, 16, shares)
+    assert (short.momentum, short.bank_size) == (0.95, pytest.approx(20 * 16 * 0.5, abs=1))
+    assert settings.for_run(1, 16, np.array([0.5])).model_dump(include={"momentum", "bank_size"}) == {
+        "momentum": 0,
+        "bank_size": 1,
+    }
+    # TERL-B: 20 epochs of a quarter of 31 operations' frames, with 0.6 tail instances in a frame.
+    assert settings.for_run(20 * 62_000 // 4 // 16, 16, np.full(12, 0.05)) == settings
+    assert TerlSettings(memory=None).for_run(200, 16, shares).momentum == 0.999

@@ -71,10 +71,10 @@ def prototypes(sums: Tensor, counts: Tensor, membership: Tensor) -> tuple[Tensor
     return membership @ sums / totals.clamp(min=1)[:, None], totals > 0
 
 
-def prototype_loss(queries: Tensor, classes: Tensor, means: Tensor, exists: Tensor) -> Tensor:
-    """Return one part's term of equation (6), averaged over the queries.
+def prototype_loss(queries: Tensor, classes: Tensor, means: Tensor, exists: Tensor, temperature: float) -> Tensor:
+    """Return one part's term of equation (6), averaged over the queries. As printed, it has a temperature of 1.
 
     A class with no prototype is left out of the sum, and a query of such a class adds nothing.
     """
-    logs = (queries @ means.T).masked_fill(~exists, torch.finfo(queries.dtype).min).log_softmax(1)
+    logs = (queries @ means.T / temperature).masked_fill(~exists, torch.finfo(queries.dtype).min).log_softmax(1)
     return -torch.where(exists[classes], logs.gather(1, classes[:, None])[:, 0], 0).mean()

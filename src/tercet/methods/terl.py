@@ -1,6 +1,7 @@
 """Tail-Enhanced Representation Learning (Gui and Wang, MICCAI 2024) as an objective for the training loop."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from tercet.methods import bank
+from tercet.methods.gradient_shares import GradientShares
 from tercet.methods.plain import FrameObjective
 from tercet.methods.tail_instances import TailInstances
 from tercet.models.frame import FrameModel
@@ -19,10 +21,13 @@ from tercet.runtime import Runtime
 from tercet.training.augment import augment
 from tercet.training.batches import FrameBatch
 from tercet.training.distributed import SINGLE_PROCESS, World
+from tercet.training.log import Metrics
 from tercet.training.settings import Settings
 from tercet.vocabulary import HEAD_SHARE
 
 _KEYS_AT_ONCE_ON_CPU = 4
+_STEPS_PER_MEASURE = 4
+"""The terms' gradients are measured in about one step of this many."""
 
 
 class TerlSettings(Settings):
@@ -32,15 +37,32 @@ class TerlSettings(Settings):
     """The paper's β. The prototype term's weight is `beta` × `prototype_weight`."""
     contrast_weight: float = Field(0.001, ge=0)
     prototype_weight: float = Field(1.0, ge=0)
+    tail_weight: float = Field(1.0, ge=0)
+    """The weight of the tail branch's classification term. With this, `alpha` and `beta` at 0, TERL is its baseline."""
     cam: bool = True
     prototypes: tuple[Literal["instrument", "verb", "target"], ...] = ("instrument", "verb", "target")
     k: int = Field(7, ge=0)
     temperature: float = Field(0.07, gt=0)
+    prototype_temperature: float = Field(1.0, gt=0)
     bank_size: int = Field(16_384, ge=1, le=2**20)
     momentum: float = Field(0.999, ge=0, le=1)
+    memory: float | None = Field(0.1, gt=0, le=1)
+    """The largest share of a run that the key encoder and the bank may remember. The paper's runs stay under 0.1."""
     head_share: float = Field(HEAD_SHARE, gt=0, le=1)
     warmup_epochs: int = Field(1, ge=0)
     """The number of initial epochs in which the triplet, tail and prototype loss terms are left out."""
+
+    def for_run(self, steps: int, batch_size: int, shares: np.ndarray) -> "TerlSettings":
+        """Return the settings with the momentum and the bank cut down to their `memory` of a run of this length.
+
+        `shares` is each triplet's share of the training frames.
+        """
+        if self.memory is None:
+            return self
+        remembered = max(self.memory * steps, 1)
+        keys = math.ceil(remembered * batch_size * shares[shares <= self.head_share].sum())
+        fitted = {"momentum": min(self.momentum, 1 - 1 / remembered), "bank_size": min(self.bank_size, max(keys, 1))}
+        return self.model_copy(update=fitted)
 
 
 class TailBranch(nn.Module):
@@ -89,6 +111,7 @@ class Terl(FrameObjective):
         }
         self.needs_keys = settings.alpha > 0 or (settings.beta > 0 and bool(self.parts))
         self.run_keys: Callable[[Tensor], Encoded] = self.key_model.__call__
+        self.gradients = GradientShares([*model.layout.heads, "tail", "contrast", "prototype"])
         self._new_keys: tuple[Tensor, Tensor] | None = None
 
     def train(self, mode: bool = True) -> "Terl":
@@ -110,8 +133,7 @@ class Terl(FrameObjective):
         self.run_keys = in_equal_batches
 
     def terms(self, batch: FrameBatch, encoded: Encoded) -> dict[str, Tensor]:
-        terms, features = super().terms(batch, encoded), encoded["features"]
-        instances = TailInstances.of(batch, self.is_tail)
+        instances, features = TailInstances.of(batch, self.is_tail), encoded["features"]
         step_triplets = self.runtime.put(instances.step_triplets)
         if self.needs_keys and len(step_triplets):
             # The bank gets the keys of the whole step. Each part of it fills in its own.
@@ -121,9 +143,23 @@ class Terl(FrameObjective):
             )
             if instances.share:
                 self._new_keys[0][instances.own] = self.keys(batch, instances.frames, instances.triplets)
+        if batch.seed % _STEPS_PER_MEASURE == 0:
+            self._measure_gradients(batch, encoded, instances)
+        return self._terms(batch, encoded, instances)
+
+    def _measure_gradients(self, batch: FrameBatch, encoded: Encoded, instances: TailInstances) -> None:
+        """Compute the head and the terms again from the features, since a compiled model hides the path between."""
+        apart = {name: each.detach() for name, each in encoded.items()}
+        logits = apart["logits"] = self.model.classify(apart["features"].requires_grad_(), apart.get("local"))
+        apart |= {name: logits[:, rows] for name, rows in self.model.layout.heads.items()}
+        terms = self._terms(batch, apart, instances)
+        self.gradients.add({name: terms[name] for name in self.gradients.names if name in terms}, apart["features"])
+
+    def _terms(self, batch: FrameBatch, encoded: Encoded, instances: TailInstances) -> dict[str, Tensor]:
+        terms, features = super().terms(batch, encoded), encoded["features"]
         if instances.share:
             with torch.autocast(features.device.type, enabled=False):
-                frames = self.runtime.put(instances.frames)
+                frames, step_triplets = self.runtime.put(instances.frames), self.runtime.put(instances.step_triplets)
                 embeddings = self.tail(features, encoded["logits"], frames, step_triplets[instances.own])
                 losses = self._instance_terms(embeddings, step_triplets, instances.own, batch.seed)
             terms |= {name: instances.share * loss for name, loss in losses.items()}
@@ -134,7 +170,8 @@ class Terl(FrameObjective):
         """Return the tail, contrast and prototype terms. `embeddings` is the slice `own` of the step's instances."""
         settings, triplets, queries = self.settings, step_triplets[own], normalize(embeddings)
         scores = self.model.classify(embeddings)[:, : len(self.is_tail)]
-        terms = {"tail": self.loss(scores, torch.zeros_like(scores).scatter_(1, triplets[:, None], 1.0))}
+        one_hot = torch.zeros_like(scores).scatter_(1, triplets[:, None], 1.0)
+        terms = {"tail": settings.tail_weight * self.loss(scores, one_hot)} if settings.tail_weight else {}
         if settings.alpha and self._new_keys:
             stored, labels = self.bank.contents()
             # Drawn for the whole step, so that splitting it changes no draw.
@@ -158,11 +195,14 @@ class Terl(FrameObjective):
 
     def _prototypes(self, queries: Tensor, triplets: Tensor) -> Tensor:
         sums, counts = bank.class_sums(*self.bank.contents(), len(self.is_tail))
-        losses = [
-            bank.prototype_loss(queries, classes[triplets], *bank.prototypes(sums, counts, self.memberships[part]))
-            for part, classes in self.parts.items()
-        ]
+        losses = []
+        for part, classes in self.parts.items():
+            means = bank.prototypes(sums, counts, self.memberships[part])
+            losses.append(bank.prototype_loss(queries, classes[triplets], *means, self.settings.prototype_temperature))
         return torch.stack(losses).sum()
+
+    def epoch_metrics(self, world: World = SINGLE_PROCESS) -> Metrics:
+        return self.gradients.collect(world)
 
     @torch.no_grad()
     def after_step(self, world: World = SINGLE_PROCESS) -> None:

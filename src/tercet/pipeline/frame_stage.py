@@ -166,7 +166,9 @@ class FrameStage(Stage):
         if settings.objective:
             return plugins.construct(settings.objective, FrameObjective, *given, **settings.objective_options)
         if settings.terl:
-            return Terl(*given, settings.terl, labels.mean(axis=0), settings.epochs)
+            shares = labels.mean(axis=0)
+            fitted = settings.terl.for_run(self.mixture().steps * settings.epochs, settings.batch_size, shares)
+            return Terl(*given, fitted, shares, settings.epochs)
         return FrameObjective(*given)
 
     def _soften(self, targets: dict[str, np.ndarray], layout: Layout) -> None:

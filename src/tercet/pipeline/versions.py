@@ -6,7 +6,7 @@ setting needs none, if its default does what was done before it.
 
 METHOD_VERSIONS = {
     "frame": 2,
-    "terl": 1,
+    "terl": 2,
     "features": 1,
     "given-features": 1,
     "head": 1,

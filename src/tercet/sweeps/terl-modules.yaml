@@ -3,7 +3,8 @@ recipe: terl-t
 split: cholect45-cv
 fold: 1
 points:
-  - {name: Baseline, set: {terl: null}}
+  # With every weight at 0, the baseline has the same warm-up as the other rows.
+  - {name: Baseline, set: {terl.tail_weight: 0, terl.alpha: 0, terl.beta: 0}}
   - {name: TETR, set: {terl.alpha: 0, terl.beta: 0}}
   - {name: TETR + PBSE, set: {terl.alpha: 0}}
   - {name: TETR + ILCL, set: {terl.beta: 0}}

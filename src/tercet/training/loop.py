@@ -51,6 +51,10 @@ class Objective(nn.Module):
     def after_step(self, world: World = SINGLE_PROCESS) -> None:
         """Update any state that is not learned by gradient descent. It is called after each optimiser step."""
 
+    def epoch_metrics(self, world: World = SINGLE_PROCESS) -> Metrics:
+        """Return any figures to log beside the losses. It is called once, at the end of each epoch."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -142,7 +146,7 @@ class Trainer:
                     advance(1)
                     if state.step % steps and time.monotonic() - self._saved_at > _MID_EPOCH_CHECKPOINT_S:
                         self._save()
-                losses = self._mean_losses(steps, self.world)
+                losses = self._mean_losses(steps, self.world) | self.objective.epoch_metrics(self.world)
                 self.world.broadcast(self.objective.model.buffers())
                 self.objective.eval()
                 log.add(
