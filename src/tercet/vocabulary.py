@@ -12,6 +12,8 @@ import numpy as np
 from tercet.errors import TercetError, listing
 
 PARTS = ("instrument", "verb", "target")
+PARTS_OF_A_NAME = {1: ("verb",), 2: PARTS[1:], 3: PARTS}
+"""What the words of a name such as `cut/duct` stand for, by their number."""
 COMPONENTS = ("i", "v", "t", "iv", "it", "ivt")
 MAX_CLASSES = 10_000
 UNKNOWN = "?"

@@ -13,7 +13,7 @@ from tercet.data.settings import DatasetSettings, lines_to_add
 from tercet.data.spans import Span
 from tercet.errors import listing
 from tercet.tables import column_name
-from tercet.vocabulary import PARTS, UNKNOWN
+from tercet.vocabulary import PARTS, PARTS_OF_A_NAME, UNKNOWN
 
 PART_HEADINGS = {
     "instrument": ("instruments", "tool", "tools", "device"),
@@ -22,7 +22,6 @@ PART_HEADINGS = {
     "action": ("actions", "triplet", "activity", "behavior", "behaviour"),
     "phase": ("phases", "surgical_phase"),
 }
-_PARTS_OF_A_NAME = {1: ("verb",), 2: PARTS[1:], 3: PARTS}
 NOTHING_KNOWN = dict.fromkeys(PARTS, UNKNOWN)
 
 
@@ -64,7 +63,7 @@ def named_action(
         problems.append(Problem("error", message, kind="actions with too many parts"))
         return None
     else:
-        parts, whole = parts_of(dict(zip(_PARTS_OF_A_NAME[len(pieces)], pieces, strict=True)), settings), len(pieces)
+        parts, whole = parts_of(dict(zip(PARTS_OF_A_NAME[len(pieces)], pieces, strict=True)), settings), len(pieces)
     if not parts and not phase:
         message = f"{span.where}: names no action. To mark time as labelled, use spans.csv."
         problems.append(Problem("error", message, kind="rows with no action"))

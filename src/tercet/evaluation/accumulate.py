@@ -12,7 +12,7 @@ from tercet.evaluation.align import Aligned, Pair
 from tercet.evaluation.evaluate import Evaluation, score
 from tercet.evaluation.protocols import protocol_named
 from tercet.predictions.memory import as_array
-from tercet.vocabulary import CHOLEC, PARTS, Vocabulary
+from tercet.vocabulary import CHOLEC, PARTS, PARTS_OF_A_NAME, Vocabulary
 
 _BUILT_IN = "cholect50", "cholect45"
 _NO_FRAME = -1
@@ -100,4 +100,4 @@ def _vocabulary(classes: Any) -> Vocabulary:
         raise TercetError(
             f"Expected {listing(_BUILT_IN)} or a list of names such as 'hook/cut/duct'; found {classes!r:.60}."
         )
-    return Vocabulary.of(triplets, ("verb",) if len(triplets[0]) == 1 else PARTS[-len(triplets[0]) :])
+    return Vocabulary.of(triplets, PARTS_OF_A_NAME.get(len(triplets[0]), PARTS))
