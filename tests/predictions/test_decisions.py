@@ -5,7 +5,7 @@ from helpers import SMALL, write_predictions
 import tercet
 from tercet.predictions.decisions import Rules
 from tercet.predictions.segments import active_frames
-from tercet.predictions.thresholds import Thresholds
+from tercet.predictions.thresholds import Thresholds, fit_thresholds, usual_instrument_thresholds
 from tercet.vocabulary import Vocabulary
 
 RULES = Rules(SMALL, Thresholds([0.5] * 5, [0.5, 0.5], ""))
@@ -56,3 +56,14 @@ def test_find_and_the_report_have_them_only_for_a_calibrated_model(tmp_path):
     tercet.report(folder, tmp_path / "r")
     assert "v,hook/cut/?,10" in (tmp_path / "r/segments.csv").read_text()
     assert len(tercet.find("*", write_predictions(tmp_path / "plain", tables, **card))) == 1
+
+
+def test_a_rare_instrument_has_a_lower_threshold_until_there_are_videos_to_fit_one():
+    shares = np.array([0, 0.02, 0.1, 0.5, 0.9, 1])
+    odds = [0.4 / 0.6 * (share / (1 - share)) ** 0.4 for share in shares.clip(0.02, 0.98)]
+    usual = usual_instrument_thresholds(shares)
+    assert usual == pytest.approx([each / (1 + each) for each in odds])
+    labels = np.arange(200)[:, None] < [20, 100]
+    scores = np.where(labels, 0.9, 0.3)
+    few, many = (fit_thresholds([labels] * n, [scores] * n, usual[2:4]) for n in (1, 60))
+    assert few == pytest.approx(usual[2:4], abs=0.03) and few[0] < 0.25 and many == pytest.approx([0.6, 0.6], abs=0.01)

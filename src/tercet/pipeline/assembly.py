@@ -19,7 +19,7 @@ from tercet.pipeline.start import readout_for
 from tercet.pipeline.validation import Validation
 from tercet.predictions.card import Card
 from tercet.predictions.seen import card_marks
-from tercet.predictions.thresholds import CALIBRATED_THRESHOLD, INSTRUMENT_THRESHOLD, fit_thresholds
+from tercet.predictions.thresholds import CALIBRATED_THRESHOLD, fit_thresholds, usual_instrument_thresholds
 from tercet.vocabulary import NO_ACTIONS
 
 
@@ -111,4 +111,5 @@ def _fit_thresholds(spec: ModelSpec, members: list[Built]) -> None:
     if card.calibrated:
         instruments = card.vocabulary.part(card.vocabulary.parts[0])
         present, totals = list(map(instruments.project, labels)), list(map(instruments.total, scores))
-        card.instrument_thresholds = fit_thresholds(present, totals, INSTRUMENT_THRESHOLD)
+        usual = usual_instrument_thresholds(np.concatenate(present).mean(axis=0))
+        card.instrument_thresholds = fit_thresholds(present, totals, usual)

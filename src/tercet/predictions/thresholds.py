@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from tercet.errors import TercetError
 from tercet.predictions.card import Card
@@ -15,6 +16,7 @@ CALIBRATED_THRESHOLD, INSTRUMENT_THRESHOLD = 0.27, 0.4
 
 For true probabilities, the threshold with the best F1 is half of that F1.
 """
+_SAY_OF_FREQUENCY, _LEAST_SHARE = 0.4, 0.02
 _FRAMES_TO_TRUST_A_CLASS = 30
 _OPERATIONS_TO_TRUST = 4
 
@@ -56,6 +58,16 @@ def thresholds_of(card: Card | None, vocabulary: Vocabulary, given: float | None
     )
 
 
+def usual_instrument_thresholds(shares: np.ndarray) -> np.ndarray:
+    """Return the default thresholds for instruments that are in these shares of the frames.
+
+    On an operation that is unlike its few training videos, a model's scores shrink towards those shares. A rare
+    instrument is then still ranked well, but stays under a threshold that suits a common one.
+    """
+    odds = logit(shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
+    return np.asarray(expit(logit(INSTRUMENT_THRESHOLD) + _SAY_OF_FREQUENCY * odds))
+
+
 def best_cut(labels: np.ndarray, scores: np.ndarray) -> float:
     """Return the threshold with the best F1: halfway from the lowest score that it accepts to the next one down."""
     everything, positives = np.sort(scores), np.sort(scores[labels])
@@ -66,7 +78,7 @@ def best_cut(labels: np.ndarray, scores: np.ndarray) -> float:
 
 
 def fit_thresholds(
-    labels: Sequence[np.ndarray], scores: Sequence[np.ndarray], default: float | None = None
+    labels: Sequence[np.ndarray], scores: Sequence[np.ndarray], default: float | np.ndarray | None = None
 ) -> list[float] | None:
     """Fit one threshold per class, from each held-out video's labels and scores.
 
@@ -77,8 +89,9 @@ def fit_thresholds(
     truth, scored = np.concatenate(labels), np.concatenate(scores)
     if not truth.any():
         return None
-    shared, counts = best_cut(truth.ravel(), scored.ravel()), truth.sum(axis=0)
-    own = np.array([best_cut(y, s) if y.any() else shared for y, s in zip(truth.T, scored.T, strict=True)])
+    together, counts = best_cut(truth.ravel(), scored.ravel()), truth.sum(axis=0)
+    own = np.array([best_cut(y, s) if y.any() else together for y, s in zip(truth.T, scored.T, strict=True)])
+    shared = np.full(len(own), together)
     weight = counts / (counts + _FRAMES_TO_TRUST_A_CLASS)
     if default is not None:
         shared = default + trust(len(labels)) * (shared - default)
