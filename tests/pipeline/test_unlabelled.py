@@ -11,6 +11,8 @@ from tercet.data.dataset import Dataset, Video
 from tercet.media.sources import VideoFile
 from tercet.methods.distillation import completed
 from tercet.models.store import read_spec
+from tercet.pipeline import estimate
+from tercet.pipeline.recipe import load_recipe
 from tercet.pipeline.run import read_run
 from tercet.pipeline.unlabelled import pick
 
@@ -125,3 +127,25 @@ def test_the_command_with_partial_labels_and_a_distilled_recipe(tmp_path, boxed_
         "never writes"
         in command("train", boxed_data, "--unlabelled", archive, "--out", archive / "run", check=False).stderr
     )
+
+
+def test_quick_has_a_stronger_teacher_unless_its_network_is_replaced(tmp_path):
+    def teacher(recipe, *changes):
+        loaded = load_recipe(recipe, changes)
+        return loaded.frame(loaded.unlabelled.teacher), loaded.frame()
+
+    assert teacher("quick", "seed=3")[0].backbone == load_recipe("tercet").backbone
+    for change in ("backbone=test_vit", "weights=resnet.pth"):
+        own, student = teacher("quick", change)
+        assert own == student
+    assert teacher("quick", "backbone=test_vit", "unlabelled.teacher.epochs=2")[0].epochs == 2
+    (tmp_path / "mine.yaml").write_text("{extends: quick, weights: resnet.pth, mean: [0.3, 0.2, 0.2]}")
+    assert teacher(tmp_path / "mine.yaml")[0] == teacher("quick")[0]
+
+
+def test_the_plans_time_counts_the_teachers_scoring(tmp_path, ward, capsys, monkeypatch):
+    monkeypatch.setattr(estimate, "_pace", lambda *_: (60.0, 0.0))
+    archive, changes = write_operation(tmp_path / "new.mp4", 10, seed=9), TINY | {"epochs": 1, "calibrate": False}
+    tercet.train(replace(ward, videos=ward.videos[:1]), tmp_path / "run", unlabelled=archive, set=changes)
+    # At a minute a frame: the teacher's 2 steps of 8, 10 frames and their mirror images, and the student's 3 steps.
+    assert "about 60 minutes" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from tercet.training.log import Metrics
 
 
 class GradientShares(nn.Module):
-    """A running measure of each term's gradient at the pooled features, through which it all reaches the backbone."""
+    """A running measure of each term's gradient at the pooled features, where it enters the backbone."""
 
     squares: Tensor
 

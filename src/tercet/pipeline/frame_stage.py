@@ -117,8 +117,8 @@ class FrameStage(Stage):
 
     def passes(self) -> list[Pass]:
         settings, spec, steps = self.frame, self.spec(), self.mixture().steps * self.epochs
-        small = min(self.small_steps(), steps)
-        learned = round(settings.batch_size * (steps - small * (1 - (small_side(size := spec.image_size) / size) ** 2)))
+        small, area = min(self.small_steps(), steps), (small_side(spec.image_size) / spec.image_size) ** 2
+        learned = round(settings.batch_size * (steps - small + small * area))
         validation = sum(len(video.frames) for video in self.inputs.validation)
         scored = self.epochs * (validation + self.inputs.sizes[0] * self.teaches) + learned * bool(settings.terl)
         return [Pass(spec, scored, learned, settings.freeze)]

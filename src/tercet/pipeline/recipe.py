@@ -93,6 +93,9 @@ def load_recipe(recipe: PathLike, overrides: Overrides = ()) -> Recipe:
     if parent := changes.get("init", settings.get("init")):
         frame = read_spec(str(parent)).members[0].frame
         changes = {"backbone": frame.backbone, "image_size": frame.image_size} | changes
+    if changes.keys() & {"backbone", "weights"} and "unlabelled.teacher.backbone" in dict(dotted(settings)):
+        # That teacher and its settings were chosen for the recipe's own network. Another one teaches itself.
+        changes = {"unlabelled.teacher": {}} | changes
     for key in changes:
         forget(settings, key.split("."))
     return recipe_of(with_code(updated(settings, changes), lambda each: plugins.located(each, Path())), recipe)
