@@ -82,8 +82,7 @@ class Sweep:
         """Return a table of triplet AP over all, head and tail classes, each with its `differences`."""
         keys = "ivt", *GROUPS
         samples, differences = [self.samples(key) for key in keys], [self.differences(key) for key in keys]
-        title = f"Triplet AP (%), and the gain on the first row [95% interval, paired over {self._over}]"
-        rows = [[title, *(word for name in ("All", "Head", "Tail") for word in (name, "Gain"))]]
+        rows = [["Triplet AP (%)", *(word for name in ("All", "Head", "Tail") for word in (name, "Gain [95%]"))]]
         for point in samples[0]:
             rows.append([point])
             for values, gaps in zip(samples, differences, strict=True):
