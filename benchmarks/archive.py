@@ -35,7 +35,7 @@ def archive(folder, count):
     for number in range(count):
         random, files = np.random.default_rng(number), [folder / each for each in ("", "phases")]
         if number < DISTINCT:
-            phases = np.eye(len(CHOLEC_PHASES))[FRAMES * len(CHOLEC_PHASES) // len(FRAMES)]
+            phases = np.eye(len(CHOLEC_PHASES))[inputs.phases(len(FRAMES))]
             tables = (CHOLEC.names, inputs.timeline(random, len(FRAMES))), (CHOLEC_PHASES, phases)
             for place, (names, labels) in zip(files, tables, strict=True):
                 write_numbers(place / f"op{number}.csv", FRAMES, FRAMES, names, scores(random, labels))

@@ -54,15 +54,10 @@ class Inputs:
     def video(self):
         return inputs.video(self.work / f"1080p-{self.scale}.mp4", 4 * self.scale, (1920, 1080))
 
-    def model(self):
-        if not (self.work / "run/model").exists():
-            tercet.train(self.frames(1), self.work / "run", set=TINY)
-        return self.work / "run/model"
-
-    def model_with_boxes(self):
-        if not (self.work / "boxes/model").exists():
-            tercet.train(self.frames(1, further=True), self.work / "boxes", set=TINY)
-        return self.work / "boxes/model"
+    def model(self, further=False):
+        if not ((run := self.work / ("boxes" if further else "run")) / "model").exists():
+            tercet.train(self.frames(1, further), run, set=TINY)
+        return run / "model"
 
     def predicted(self):
         """The predictions for `operation`, by a model that finds some actions in it."""
@@ -95,11 +90,11 @@ class Feature:
         if self.name is None:
             return None
         words = [self.name, *(each for item in positional for each in (item if isinstance(item, list) else [item]))]
-        words += named.pop("more", []) + [f"--{key}" for key in list(named) if named[key] is True and named.pop(key)]
+        words += named.pop("more", []) + [f"--{key}" for key, value in named.items() if value is True]
         words += [
             word for key, value in named.pop("set", {}).items() for word in ("--set", f"{key}={json.dumps(value)}")
         ]
-        return words + [word for key, value in named.items() for word in (f"--{key}", value)]
+        return words + [word for key, value in named.items() if value is not True for word in (f"--{key}", value)]
 
 
 def training(recipe, changes):
@@ -113,18 +108,18 @@ def mixing(given):
 
 
 def teaching(given):
-    return [given.frames()], {"teacher": given.model_with_boxes(), "out": given.out(), "recipe": "compact", "set": TINY}
+    return [given.frames()], {
+        "teacher": given.model(further=True),
+        "out": given.out(),
+        "recipe": "compact",
+        "set": TINY,
+    }
 
 
-def self_teaching(grows):
-    """The labels stay the same, and the archive `grows`. With a split, held-out operations are searched for in it."""
-
-    def arguments(given):
-        archive = given.archive(**{"repeats": 5} | {grows: given.scale * (5 if grows == "repeats" else 1)})
-        named = {"unlabelled": archive, "split": "leave-one-out", "fold": 1, "out": given.out(), "set": TINY}
-        return [given.operations()], named
-
-    return arguments
+def self_teaching(given, archive):
+    """The labels stay the same at any scale. With a split, held-out operations are searched for in the archive."""
+    named = {"unlabelled": archive, "split": "leave-one-out", "fold": 1, "out": given.out(), "set": TINY}
+    return [given.operations()], named
 
 
 def checking(data):
@@ -186,11 +181,17 @@ FEATURES = {
     ),
     "train-more": Feature("500 frames, 500 stills, 2,000 labels", "train", mixing, cold=True),
     "train-teacher": Feature("500 frames", "train", teaching),
-    "unlabelled-many": Feature("8 videos of 5 minutes", "train", self_teaching("copies"), cold=True),
-    "unlabelled-long": Feature("The same", "train", self_teaching("repeats"), cold=True),
-    "predict-boxes": Feature("500 frames", "predict", lambda g: ([g.model_with_boxes(), g.frames()], {"out": g.out()})),
+    "unlabelled-many": Feature(
+        "8 videos of 5 minutes", "train", lambda g: self_teaching(g, g.archive(copies=g.scale, repeats=5)), cold=True
+    ),
+    "unlabelled-long": Feature(
+        "The same", "train", lambda g: self_teaching(g, g.archive(repeats=5 * g.scale)), cold=True
+    ),
+    "predict-boxes": Feature(
+        "500 frames", "predict", lambda g: ([g.model(further=True), g.frames()], {"out": g.out()})
+    ),
     "predict-overlay": Feature(
-        "A minute", "predict", lambda g: ([g.model_with_boxes(), g.operation()], {"out": g.out(), "overlay": True})
+        "A minute", "predict", lambda g: ([g.model(further=True), g.operation()], {"out": g.out(), "overlay": True})
     ),
     "evaluate-boxes": Feature(
         "9 videos of 2,000 frames",
